@@ -1,0 +1,10 @@
+from . import evaluation as evaluation
+from . import features as features
+from . import plots as plots
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import InputError as InputError
+from .estimators.classifier import MixtureClassifier as MixtureClassifier
+from .estimators.mixture import Mixture as Mixture
+from .estimators.storage import load as load
+from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet
+from .models.priors import Priors as Priors

@@ -1,0 +1,1 @@
+"""Samplers, optimisers, relabelling and the choice of the number of components."""

@@ -1,0 +1,1 @@
+"""Distributions, families, priors and maps onto the simplex."""
