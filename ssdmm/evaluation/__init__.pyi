@@ -6,3 +6,6 @@ from .splits import Split as Split
 from .splits import given_split as given_split
 from .splits import hold_out as hold_out
 from .splits import k_fold as k_fold
+from .datasets import Dataset as Dataset
+from .datasets import load_dataset as load_dataset
+from .tables import write_table as write_table

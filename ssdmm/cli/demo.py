@@ -1,0 +1,5 @@
+"""``ssdmm demo``."""
+
+
+def demo() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""``ssdmm features``."""
+
+
+def features() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""``ssdmm fit``."""
+
+
+def fit() -> None:
+    raise NotImplementedError

@@ -1,0 +1,20 @@
+"""What the commands print: results on standard output, remarks on standard error."""
+
+import re
+
+import typer
+
+
+def say(text: str) -> None:
+    """Print a remark, a warning or an error."""
+    typer.echo(_printable(text), err=True)
+
+
+def show(text: object) -> None:
+    """Print a result."""
+    typer.echo(_printable(str(text)))
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, so that a label or file name cannot drive the terminal."""
+    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda c: ascii(c[0])[1:-1], text)

@@ -1,0 +1,92 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+Data = Annotated[
+    Path,
+    Argument(
+        metavar="DATA",
+        help="A folder with one subfolder a class, a manifest of images, or a table of numbers.",
+    ),
+]
+Label = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column of classes.  [default: label]")
+]
+Group = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The column of patients or sites.  [default: patient or group]"),
+]
+Columns = Annotated[
+    str | None,
+    Option(metavar="A,B,C:F", help="A table's parts.  [default: its columns of measurements]"),
+]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="The decimal mark, where 1,234 is ambiguous.")
+]
+BelowLimit = Annotated[
+    float | None,
+    Option(min=0, max=1, metavar="SHARE", help="Read an entry such as <0.01 as SHARE x 0.01."),
+]
+
+Family = Annotated[
+    Literal["ssd", "scaled-dirichlet", "dirichlet", "gamma", "gaussian", "logistic-normal"] | None,
+    Option(help="The components' distribution.  [default: ssd]"),
+]
+Method = Annotated[
+    Literal["nuts", "gibbs", "ml", "laplace"] | None, Option(help="How to fit.  [default: nuts]")
+]
+Components = Annotated[
+    str | None, Option(metavar="N|auto", help="Components in each mixture.  [default: 3]")
+]
+Embed = Annotated[
+    Literal["closure", "logratio", "whiten", "minmax"] | None,
+    Option(help="The map onto the simplex.  [default: closure for tables, whiten for images]"),
+]
+Draws = Annotated[int | None, Option(min=1, help="Posterior draws in each chain.")]
+Tune = Annotated[int | None, Option(min=0, help="Warm-up steps in each chain.")]
+Chains = Annotated[int | None, Option(min=1, help="Chains.")]
+
+Features = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="glcm, paper (its nine), a BACKBONE from the model hub or a folder, or "
+        "glcm+BACKBONE.  [default: glcm]",
+    ),
+]
+Lungs = Annotated[
+    Literal["learned", "threshold", "none"] | None,
+    Option(help="How to find the lungs; none measures the whole image.  [default: learned]"),
+]
+Masks = Annotated[
+    Path | None,
+    Option(metavar="FOLDER", help="Your own lung masks, named like the images."),
+]
+Overlays = Annotated[
+    Path | None,
+    Option(metavar="FOLDER", help="Also draw each lung mask over its image, in this folder."),
+]
+
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [default: all]")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
+]
+
+
+def parse_components(text: str | None) -> int | str | None:
+    """Return the value of ``--components`` as the estimators take it."""
+    if text is None or text == "auto":
+        return text
+    if not text.isdecimal() or int(text) < 1:
+        raise BadParameter("give a whole number from 1 up, or auto", param_hint="--components")
+    return int(text)
+
+
+def is_composition(embed: str | None) -> bool:
+    """Tell whether a table's rows are parts of a whole under this ``--embed``."""
+    return embed not in ("whiten", "minmax")

@@ -1,0 +1,5 @@
+"""``ssdmm predict``."""
+
+
+def predict() -> None:
+    raise NotImplementedError

@@ -1,0 +1,163 @@
+"""Numbers as people write them: decimal commas, grouped digits, percentages, detection limits."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ssdmm.errors import InputError
+
+MISSING = {"", "na", "n/a", "#n/a", "n.a.", "nan", "null", "<na>"}
+LIMIT = r"(?i:[<>≤≥].*|n\.?d\.?|b\.?d\.?l?\.?|b?l?lo[dq]|tr\.?|trace)"
+
+_SPACES = " '’\u202f\u2009"  # noqa: RUF001
+_MINUS = "\u2212"
+
+
+def _pattern(point: str, group: str) -> str:
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}{_SPACES}][0-9]{{3}})+)"
+    digits = rf"(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)"
+    return rf"[-+{_MINUS}]?{digits}(?:[eE][-+]?[0-9]+)? ?%?"
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_NUMBER = re.compile("|".join(_PATTERNS.values()))
+
+
+def is_number(text: str) -> bool:
+    """Tell whether text is a number with either decimal mark."""
+    return _NUMBER.fullmatch(text) is not None
+
+
+def share_numeric(cells: pd.DataFrame) -> pd.Series:
+    """Return the share of each column's entries that are measurements; NaN if it has none."""
+    text = _stacked(cells)
+    filled = ~_where(text.str.lower().isin(MISSING))
+    numeric = _matching(text, _NUMBER.pattern) | _matching(text, LIMIT)
+    counts = [
+        pd.Series(mask.reshape(-1, len(cells)).sum(axis=1), index=cells.columns)
+        for mask in (numeric & filled, filled)
+    ]
+    return counts[0] / counts[1]
+
+
+@dataclass(frozen=True)
+class NumberReader:
+    """Turns a table's text into floats, and says where it cannot.
+
+    ``decimal`` settles entries such as 1,234. ``below_limit`` is the share of a detection limit
+    that stands for an entry such as <0.01; without it such an entry is an error.
+    """
+
+    path: Path
+    separator: str | None = None
+    decimal: str | None = None
+    below_limit: float | None = None
+
+    def read(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """Return the cells as floats, with NaN for blanks."""
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"The decimal mark must be '.' or ',', not '{self.decimal}'.")
+        text = _stacked(cells)
+        blank = _where(text.str.lower().isin(MISSING))
+        scale = np.ones(len(text))
+        if self.below_limit is not None:
+            scale[_matching(text, "[<≤].*")] = self.below_limit
+            text = text.str.replace("^[<≤]=? *", "", regex=True)
+        values = self._values(cells, text) * scale
+        unread = ~blank & ~np.isfinite(values)
+        self._refuse(
+            cells,
+            unread & _matching(text, LIMIT),
+            "is a detection limit, not a measurement. Replace it with a value, with 0 if the "
+            "part is absent, or with a blank if it is unknown; --below-limit 0.65 reads <L as "
+            "0.65 x L",
+        )
+        self._refuse(
+            cells,
+            unread,
+            "is not a finite number. Correct it, leave it blank if it is unknown, or choose "
+            "other columns with --columns",
+        )
+        self._check_percentages(cells, text, values)
+        grid = values.reshape(-1, len(cells)).T
+        return pd.DataFrame(grid, index=cells.index, columns=cells.columns)
+
+    def _values(self, cells: pd.DataFrame, text: pd.Series) -> np.ndarray:
+        if self.decimal:
+            return _reading(text, self.decimal)
+        with_point = _reading(text, ".")
+        # Points are surely decimal in a comma-separated file, a workbook or Parquet.
+        open_to_doubt = _matching(text, ".*,.*" if self.separator in (None, ",") else ".*[.,].*")
+        if not open_to_doubt.any():
+            return with_point
+        with_comma = _reading(text, ",")
+        is_point, is_comma = ~np.isnan(with_point), ~np.isnan(with_comma)
+        either = open_to_doubt & is_point & is_comma
+        says_point, says_comma = (is_point & ~is_comma).any(), (is_comma & ~is_point).any()
+        if either.any() and not says_point and not says_comma:
+            # A mark that groups thousands is absent from small numbers; a decimal mark is not.
+            commas = _matching(text, ".*,.*")[either]
+            small = (is_point & ~either & (with_point != 0)).any()
+            says_point = not commas.any() and (not small or self.separator != ";")
+            says_comma = commas.all() and not small and self.separator != ","
+        if says_point == says_comma:
+            self._refuse(
+                cells,
+                either,
+                "is ambiguous, as its mark could be decimal or could group thousands. Give the "
+                "decimal mark with --decimal . or --decimal ,",
+            )
+        return np.where(~is_point | (either & says_comma), with_comma, with_point)
+
+    def _check_percentages(self, cells: pd.DataFrame, text: pd.Series, values: np.ndarray) -> None:
+        percent = _where(text.str.endswith("%")).reshape(-1, len(cells))
+        grid = values.reshape(percent.shape)
+        bare = ~percent & (grid > 0)
+        doubtful = (percent & (grid > 1)).any(axis=1) & ~(bare & (grid > 1)).any(axis=1)
+        self._refuse(
+            cells,
+            (bare & doubtful[:, None]).ravel(),
+            "could be a fraction or a percentage, as others in its column have a percent sign. "
+            "Write them all one way",
+        )
+
+    def _refuse(self, cells: pd.DataFrame, wrong: np.ndarray, problem: str) -> None:
+        refuse_cells(self.path, cells, wrong.reshape(-1, len(cells)).T, problem)
+
+
+def refuse_cells(path: Path, cells: pd.DataFrame, wrong: np.ndarray, problem: str) -> None:
+    """Raise an error that names the first of the wrong cells, if there are any."""
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        others = f" The same goes for {wrong.sum() - 1} more." if wrong.sum() > 1 else ""
+        raise InputError(
+            f"{path}, row {cells.index[row]}, column '{cells.columns[column]}': "
+            f"{cells.iat[row, column][:40]!r} {problem}.{others}"
+        )
+
+
+def _stacked(cells: pd.DataFrame) -> pd.Series:
+    return pd.concat([column for _, column in cells.items()], ignore_index=True)
+
+
+def _where(mask: pd.Series) -> np.ndarray:
+    return mask.to_numpy(dtype=bool)
+
+
+def _matching(text: pd.Series, pattern: str) -> np.ndarray:
+    return _where(text.str.fullmatch(f"(?:{pattern})"))
+
+
+def _reading(text: pd.Series, point: str) -> np.ndarray:
+    """Return the value of each entry under one decimal mark, or NaN if it has none."""
+    group = "," if point == "." else "."
+    plain = (
+        text.where(_matching(text, _PATTERNS[point]))
+        .str.replace(f"[{group}{_SPACES}%]", "", regex=True)
+        .str.replace(",", ".")
+        .str.replace(_MINUS, "-")
+    )
+    return plain.astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan)
