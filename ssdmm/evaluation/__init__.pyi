@@ -1,3 +1,6 @@
+from .datasets import Dataset as Dataset
+from .datasets import load_dataset as load_dataset
+from .fetch import fetch_pneumonia_mnist as fetch_pneumonia_mnist
 from .fitting import Variant as Variant
 from .harness import cross_validate as cross_validate
 from .metrics import positive_class as positive_class
@@ -6,6 +9,4 @@ from .splits import Split as Split
 from .splits import given_split as given_split
 from .splits import hold_out as hold_out
 from .splits import k_fold as k_fold
-from .datasets import Dataset as Dataset
-from .datasets import load_dataset as load_dataset
 from .tables import write_table as write_table

@@ -15,7 +15,7 @@ import pandas as pd
 from ssdmm.errors import InputError, listing
 from ssdmm.evaluation import folders, parts
 from ssdmm.evaluation.numerals import NumberReader
-from ssdmm.evaluation.tables import TABLE_SUFFIXES, Table, read_table
+from ssdmm.evaluation.tables import TABLE_SUFFIXES, Table, fold, read_table
 from ssdmm.files import PathLike
 
 _FILE = ("file", "filename", "filepath", "path", "image", "image path")
@@ -76,7 +76,7 @@ class Dataset:
         return self.subset(self.split == "train")
 
     def check_labels(self) -> Self:
-        """Refuse rows with no label or group, and labels that differ only in letter case."""
+        """Refuse rows with no label or group, and labels that are spelled two ways."""
         for what, values in {"label": self.y, "group": self.groups}.items():
             if values is not None and (blank := values == "").any():
                 table = self.kind == "table"
@@ -87,12 +87,12 @@ class Dataset:
                 )
         spellings = defaultdict(list)
         for label in np.unique(self.y).tolist() if self.y is not None else ():
-            spellings[str(label).casefold()].append(label)
+            spellings[fold(str(label)).rstrip(".")].append(label)
         for label, same in spellings.items():
             if len(same) > 1 and len(label) > 2:
                 raise InputError(
                     f"{self.source}: the labels {listing(map(repr, same))} differ only in letter "
-                    "case. Spell each class one way."
+                    "case, spacing or a full stop. Spell each class one way."
                 )
         return self
 

@@ -96,21 +96,28 @@ class NumberReader:
         with_comma = _reading(text, ",")
         is_point, is_comma = ~np.isnan(with_point), ~np.isnan(with_comma)
         either = open_to_doubt & is_point & is_comma
-        says_point, says_comma = (is_point & ~is_comma).any(), (is_comma & ~is_point).any()
+        only_point, only_comma = is_point & ~is_comma, is_comma & ~is_point
+        says_point, says_comma = only_point.any(), only_comma.any()
         if either.any() and not says_point and not says_comma:
             # A mark that groups thousands is absent from small numbers; a decimal mark is not.
             commas = _matching(text, ".*,.*")[either]
             small = (is_point & ~either & (with_point != 0)).any()
             says_point = not commas.any() and (not small or self.separator != ";")
             says_comma = commas.all() and not small and self.separator != ","
-        if says_point == says_comma:
-            self._refuse(
-                cells,
-                either,
-                "is ambiguous, as its mark could be decimal or could group thousands. Give the "
-                "decimal mark with --decimal . or --decimal ,",
-            )
-        return np.where(~is_point | (either & says_comma), with_comma, with_point)
+        # A column's own entries outweigh the rest of the table.
+        own_point, own_comma = (
+            mask.reshape(-1, len(cells)).any(axis=1).repeat(len(cells))
+            for mask in (only_point, only_comma)
+        )
+        point = np.where(own_point | own_comma, own_point, says_point)
+        comma = np.where(own_point | own_comma, own_comma, says_comma)
+        self._refuse(
+            cells,
+            either & (point == comma),
+            "is ambiguous, as its mark could be decimal or could group thousands. Give the "
+            "decimal mark with --decimal '.' or --decimal ','",
+        )
+        return np.where(~is_point | (either & comma), with_comma, with_point)
 
     def _check_percentages(self, cells: pd.DataFrame, text: pd.Series, values: np.ndarray) -> None:
         percent = _where(text.str.endswith("%")).reshape(-1, len(cells))

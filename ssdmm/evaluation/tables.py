@@ -26,6 +26,7 @@ MOST_TEXT_BYTES = 1_000_000_000
 TEXT = "string[pyarrow]"
 
 _HEAD = 100  # Rows searched for the separator and the header.
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # Full-width forms.
 _FORMULA = re.compile(r"[=+\-@\t\r].", re.DOTALL)
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median|sd|std\.? ?dev\.?):?", re.I)
 
@@ -130,7 +131,9 @@ def _as_text(value: object) -> object:
 def _tidy(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\ufeff", "")
-    text = text.strip(" \t\r\n\0")
+        if is_number(narrow := text.translate(_NARROW).strip()):
+            return narrow
+    text = text.strip()
     return text[1:] if text[:1] == "'" and _FORMULA.match(text, 1) else text
 
 
@@ -138,7 +141,7 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise InputError(f"{path} is over 1 GB, the limit for a text table. Split it into files.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig").replace("\0", "")
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text (at byte {error.start}). If it is a table, save it with "
@@ -163,8 +166,9 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
 
 
 def _workbook_rows(path: Path, sheet: str | None) -> Rows:
+    merges = path.suffix.lower() != ".ods"
     try:
-        with python_calamine.CalamineWorkbook.from_path(path) as book:
+        with python_calamine.CalamineWorkbook.from_path(path, load_merged_cells=merges) as book:
             names = [
                 page.name
                 for page in book.sheets_metadata
@@ -184,6 +188,10 @@ def _workbook_rows(path: Path, sheet: str | None) -> Rows:
             grid = page.to_python(skip_empty_area=False, preserve_errors=True)
     except python_calamine.CalamineError as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from error
+    for (top, left), (bottom, right) in page.merged_cell_ranges or ():
+        if left == right and top < len(grid) and left < len(grid[top]):
+            for row in grid[top : bottom + 1]:  # One label, merged over its rows.
+                row[left] = grid[top][left]
     return {number: [_shown(cell) for cell in row] for number, row in enumerate(grid, 1)}
 
 
