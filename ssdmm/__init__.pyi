@@ -4,6 +4,7 @@ from . import plots as plots
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .estimators.classifier import MixtureClassifier as MixtureClassifier
+from .estimators.images import ImageClassifier as ImageClassifier
 from .estimators.mixture import Mixture as Mixture
 from .estimators.storage import load as load
 from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet

@@ -23,6 +23,8 @@ FORMAT_VERSION = 1
 
 # The name in the file, which never changes, and where the class lives today.
 CLASSES = {
+    "ImageClassifier": "ssdmm.estimators.images:ImageClassifier",
+    "TextureFeatures": "ssdmm.features.extraction:TextureFeatures",
     "Mixture": "ssdmm.estimators.mixture:Mixture",
     "MixtureClassifier": "ssdmm.estimators.classifier:MixtureClassifier",
     "Priors": "ssdmm.models.priors:Priors",

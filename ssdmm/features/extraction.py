@@ -1,0 +1,192 @@
+"""Texture features for many images: in parallel, cached, and past any bad files."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn.base import BaseEstimator, TransformerMixin
+from threadpoolctl import ThreadpoolController
+
+from ssdmm.errors import InputError, listing
+from ssdmm.features import unet
+from ssdmm.features.cache import Arrays, cached, content_key
+from ssdmm.features.lungs import Lungs, MaskWarning, find_lungs
+from ssdmm.features.masks import mask_problem, read_mask, split_sides
+from ssdmm.features.readers import Source, Unusable, as_sources, name_of, read_image
+from ssdmm.features.texture import feature_names, glcm_features, named_set
+from ssdmm.progress import progress_bar
+
+LUNG_MODES = ("learned", "threshold", "none", "outside")
+_BATCH = 16
+
+
+@dataclass
+class Extraction:
+    """Features of the usable images, indexed by position, and what went wrong with others.
+
+    ``skipped`` gives the reason for each position with no row. ``flagged`` does the same for rows
+    that were measured inside an implausible mask.
+    """
+
+    table: pd.DataFrame
+    skipped: dict[int, str]
+    flagged: dict[int, str]
+
+    def complete(self, images: Sequence[Source]) -> pd.DataFrame:
+        """Return the table, raising for any skipped image and warning of flagged ones."""
+        if self.skipped:
+            raise InputError(f"Some images cannot be used: {describe(self.skipped, images)}.")
+        self.warn(images)
+        return self.table
+
+    def warn(self, images: Sequence[Source]) -> None:
+        """Warn of implausible masks."""
+        if self.flagged:
+            message = f"Implausible lung masks: {describe(self.flagged, images)}."
+            warnings.warn(message, MaskWarning, stacklevel=3)
+
+
+def describe(reasons: dict[int, str], images: Sequence[Source]) -> str:
+    """Name the first few images with their reasons."""
+    return listing(f"{name_of(images[at], at)} ({reason})" for at, reason in reasons.items())
+
+
+class TextureFeatures(TransformerMixin, BaseEstimator):
+    """Turn paths or arrays into co-occurrence features of the lungs. There is nothing to fit.
+
+    Parameters
+    ----------
+    feature_set : "default" or "paper"
+    lungs : "learned", "threshold", "none" or "outside"
+        How to find the lungs of an image that has no mask of its own. ``"none"`` measures the
+        whole image, for CT and other textures. ``"outside"`` measures all but the lungs, to check
+        whether a data set can be classified without them.
+    n_jobs : int
+        Worker processes, as in joblib; -1 uses every core.
+    progress : bool
+    cache : bool
+        Keep each image's features under ``SSDMM_CACHE``, keyed by its content and the settings.
+    """
+
+    def __init__(
+        self,
+        feature_set: str = "default",
+        lungs: str = "learned",
+        n_jobs: int | None = -1,
+        progress: bool = True,
+        cache: bool = True,
+    ) -> None:
+        self.feature_set = feature_set
+        self.lungs = lungs
+        self.n_jobs = n_jobs
+        self.progress = progress
+        self.cache = cache
+
+    def fit(self, images: Iterable[Source], y: Any = None) -> Self:
+        """Check the settings."""
+        self.settings()
+        return self
+
+    def transform(self, images: Iterable[Source], masks: Iterable | None = None) -> np.ndarray:
+        """Return one row an image; an unusable image raises ``InputError``."""
+        images = as_sources(images)
+        return self.extract(images, masks).complete(images).to_numpy()
+
+    def extract(self, images: Iterable[Source], masks: Iterable | None = None) -> Extraction:
+        """Measure every usable image. A mask that is given replaces the segmentation."""
+        images = as_sources(images)
+        masks = [None] * len(images) if masks is None else as_sources(masks)
+        if len(masks) != len(images):
+            raise InputError(f"There are {len(images)} images but {len(masks)} masks.")
+        names = self.get_feature_names_out()
+        batches = [slice(start, start + _BATCH) for start in range(0, len(images), _BATCH)]
+        # Starting a worker costs as much as measuring a few batches.
+        jobs = self.n_jobs if len(batches) > min(effective_n_jobs(self.n_jobs), 4) else 1
+        work = (delayed(self._batch)(images[rows], masks[rows]) for rows in batches)
+        results = chain.from_iterable(Parallel(jobs, return_as="generator")(work))
+        values = np.empty((len(images), len(names)))
+        skipped, flagged = {}, {}
+        bar = progress_bar(results, "Measuring texture", total=len(images), show=self.progress)
+        for at, (row, problem) in enumerate(bar):
+            if row is None:
+                skipped[at] = problem
+                continue
+            values[at] = row
+            if problem:
+                flagged[at] = problem
+        table = pd.DataFrame(values, columns=names, copy=False)
+        return Extraction(table.drop(index=list(skipped)) if skipped else table, skipped, flagged)
+
+    def region(self, image: np.ndarray, mask: Source | None = None) -> Lungs:
+        """Return the part of an image from ``read_image`` that is measured, and any doubt."""
+        if mask is not None:
+            own = read_mask(mask, image.shape)
+            found = Lungs(own, "" if self.lungs == "none" else mask_problem(own))
+        elif self.lungs == "none":
+            return Lungs(split_sides(np.ones(image.shape, bool)), "")
+        else:
+            found = find_lungs(image, "learned" if self.lungs == "outside" else self.lungs)
+        if self.lungs == "outside" and found.mask.any() and not found.mask.all():
+            return Lungs(split_sides(found.mask == 0), found.problem)
+        return found
+
+    def settings(self) -> dict[str, Any]:
+        """Return everything that decides the values, to record beside them."""
+        if self.lungs not in LUNG_MODES:
+            raise InputError(f"lungs must be one of {list(LUNG_MODES)}, not {self.lungs!r}.")
+        revision = named_set(self.feature_set).revision
+        settings = {"feature_set": self.feature_set, "revision": revision, "lungs": self.lungs}
+        if self.lungs in ("learned", "outside"):
+            settings["lung_model"] = _lung_model()
+        return settings
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the columns."""
+        return np.array(feature_names(self.settings()["feature_set"]), dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = tags.input_tags.string = True
+        return tags
+
+    def _batch(self, images: list, masks: list) -> list[tuple[np.ndarray | None, str]]:
+        # The lung model's small products gain nothing from threads, which could change rounding.
+        with _thread_pools().limit(limits=1):
+            return [self._row(image, mask) for image, mask in zip(images, masks, strict=True)]
+
+    def _row(self, image: Source, mask: Source | None) -> tuple[np.ndarray | None, str]:
+        try:
+            key = content_key(self.settings(), image, mask) if self.cache else ""
+        except OSError:
+            key = ""  # The readers will say which file cannot be opened.
+        try:
+            measure = partial(self._measure, image, mask)
+            result = cached("texture", key, measure) if key else measure()
+        except Unusable as error:
+            return None, error.reason
+        return result["values"], str(result["problem"])
+
+    def _measure(self, source: Source, mask: Source | None) -> Arrays:
+        image = read_image(source)
+        region, problem = self.region(image, mask)
+        if not region.any():
+            raise Unusable("no lungs were found; for images of anything else, set lungs to 'none'")
+        values = glcm_features(image, region, self.feature_set)
+        return {"values": np.array(list(values.values())), "problem": np.array(problem)}
+
+
+@cache
+def _lung_model() -> str:
+    return content_key("lungs", *unet.shipped_weights().values())[:12]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,76 @@
+"""Masks: reading the user's own, telling the two sides apart, and judging plausibility."""
+
+import numpy as np
+from scipy import ndimage
+
+from ssdmm.features.readers import Source, Unusable, dimensions, is_path, read_pixels
+from ssdmm.features.resampling import bounds, resize
+
+
+def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a mask for an image of ``shape``: 0 outside, 1 on the picture's left, 2 on its right.
+
+    The mask may be black and white or label the sides, and may be a scaled copy of the image.
+    """
+    try:
+        values = read_pixels(source)
+    except Unusable as error:
+        name = f" {source}" if is_path(source) else ""
+        raise Unusable(f"its mask{name}: {error.reason}") from None
+    if abs(np.log(values.shape[0] * shape[1] / (values.shape[1] * shape[0]))) > 0.02:
+        raise Unusable(f"its mask has {dimensions(values.shape)}, but it has {dimensions(shape)}")
+    top = values.max()
+    if not top > 0:
+        raise Unusable("its mask is empty, or holds NaN")
+    if top == 2 and values.dtype.kind != "b" and (values == 1).any():
+        sides = values.astype(np.uint8, copy=False)
+    else:
+        # Small whole numbers are labels; otherwise a quarter leaves out the ringing of a JPEG.
+        labels = values.dtype.kind != "f" and top < 16
+        sides = split_sides(values > (0 if labels else top / 4))
+    if sides.shape == shape:
+        return sides
+    return label_sides([resize(sides == side, shape) for side in (1, 2)])
+
+
+def split_sides(inside: np.ndarray) -> np.ndarray:
+    """Label a region 1 and 2 on either side of the emptiest column near its middle."""
+    _, columns = bounds(inside)
+    place = np.linspace(-1, 1, columns.stop - columns.start)
+    crossed = np.count_nonzero(inside[:, columns], axis=0) + np.abs(place)
+    divide = columns.start + np.argmin(np.where(np.abs(place) <= 0.5, crossed, np.inf))
+    sides = inside.astype(np.uint8)
+    sides[:, divide:] *= 2
+    return sides
+
+
+def label_sides(shares: list[np.ndarray]) -> np.ndarray:
+    """Turn each side's share of every pixel into labels."""
+    left, right = shares
+    return (left + right >= 0.5) * ((right > left) + np.uint8(1))
+
+
+def largest_piece(region: np.ndarray) -> np.ndarray:
+    """Return the largest connected part of a region, with its holes filled."""
+    pieces, count = ndimage.label(region)
+    if not count:
+        return region
+    piece = pieces == np.argmax(np.bincount(pieces.ravel())[1:]) + 1
+    around, _ = ndimage.label(np.pad(~piece, 1, constant_values=True))
+    return (around != around[0, 0])[1:-1, 1:-1]
+
+
+def mask_problem(mask: np.ndarray) -> str:
+    """Say why a mask does not look like a pair of lungs, or return an empty string."""
+    step = max(1, min(mask.shape) // 128)
+    coarse = mask[::step, ::step]
+    smaller, larger = sorted(float(np.mean(coarse == side)) for side in (1, 2))
+    if not larger:
+        return "no lungs were found"
+    if not smaller:
+        return "only one lung was found"
+    if not 0.04 < smaller + larger < 0.7:
+        return f"the lungs cover {smaller + larger:.0%} of the image"
+    if smaller < 0.25 * larger:
+        return f"one lung is {larger / smaller:.0f} times the size of the other"
+    return ""
