@@ -1,9 +1,9 @@
 """Cross-validation of any scikit-learn estimators, in parallel and resumably."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ssdmm.evaluation.fitting import Fit, Job, Variant
 from ssdmm.evaluation.metrics import positive_class
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.splits import Split, check_splits, group_codes
+from ssdmm.features.cache import content_key
 from ssdmm.files import PathLike
 from ssdmm.progress import progress_bar
 
@@ -85,8 +86,8 @@ def fingerprint(X: Any) -> str:
 
 def _content(item: Any) -> str:
     if isinstance(item, str | os.PathLike) and os.path.isfile(item):
-        with open(item, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with suppress(OSError):  # The estimator will say that it cannot be read.
+            return content_key(None, item)
     return joblib.hash(item)
 
 
