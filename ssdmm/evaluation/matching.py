@@ -28,10 +28,19 @@ _MIRROR = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
 
 def thumbnail(image: np.ndarray) -> np.ndarray:
-    """Return an image from ``read_image`` as ``SIDE`` x ``SIDE`` bytes."""
-    return (
-        (255 * cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_AREA)).round().astype("u1")
-    )
+    """Return an image from ``read_image`` as ``SIDE`` x ``SIDE`` bytes.
+
+    A film that lies tilted on black is straightened to fill the square, as its original does.
+    """
+    side = 2 * SIDE
+    picture = (255 * cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA)).astype(np.uint8)
+    if (lit := cv2.findNonZero(_content(picture))) is not None:
+        box = cv2.minAreaRect(lit)
+        if 5 < box[2] % 90 < 85 and 0.1 < np.prod(box[1]) / side**2 < 0.7:
+            corners = np.array([[0, side], [0, 0], [side, 0]], np.float32)
+            warp = cv2.getAffineTransform(cv2.boxPoints(box)[:3], corners)
+            picture = cv2.warpAffine(picture, warp, (side, side))
+    return cv2.resize(picture, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
 def keypoints(picture: np.ndarray) -> Keypoints:
