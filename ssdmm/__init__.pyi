@@ -6,6 +6,8 @@ from .errors import InputError as InputError
 from .estimators.classifier import MixtureClassifier as MixtureClassifier
 from .estimators.images import ImageClassifier as ImageClassifier
 from .estimators.mixture import Mixture as Mixture
+from .estimators.occlusion import occlusion_map as occlusion_map
+from .estimators.sgs import SGSClassifier as SGSClassifier
 from .estimators.storage import load as load
 from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet
 from .models.priors import Priors as Priors

@@ -25,6 +25,11 @@ FORMAT_VERSION = 1
 CLASSES = {
     "ImageClassifier": "ssdmm.estimators.images:ImageClassifier",
     "TextureFeatures": "ssdmm.features.extraction:TextureFeatures",
+    "SGSClassifier": "ssdmm.estimators.sgs:SGSClassifier",
+    "KernelMachine": "ssdmm.estimators.sgs_svm:KernelMachine",
+    "DeepFeatures": "ssdmm.features.networks.deep:DeepFeatures",
+    "Network": "ssdmm.features.networks.network:Network",
+    "Augmentation": "ssdmm.features.networks.augmentation:Augmentation",
     "Mixture": "ssdmm.estimators.mixture:Mixture",
     "MixtureClassifier": "ssdmm.estimators.classifier:MixtureClassifier",
     "Priors": "ssdmm.models.priors:Priors",

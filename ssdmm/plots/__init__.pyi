@@ -1,2 +1,9 @@
 from .masks import mask_overlay as mask_overlay
 from .masks import plot_masks as plot_masks
+from .networks import plot_augmentation as plot_augmentation
+from .networks import plot_kernels as plot_kernels
+from .networks import plot_occlusion as plot_occlusion
+from .networks import plot_training as plot_training
+from .results import plot_calibration as plot_calibration
+from .results import plot_confusion as plot_confusion
+from .results import plot_roc as plot_roc

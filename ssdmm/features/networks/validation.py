@@ -1,0 +1,40 @@
+"""Folds inside the training rows, for early stopping and calibration."""
+
+import warnings
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+
+def inner_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> list[np.ndarray]:
+    """Return masks of held-out rows that divide no group and leave every class to train on.
+
+    ``labels`` and ``groups`` count from 0. With few groups there are fewer folds, or none.
+    """
+    distinct = len(np.unique(groups))
+    folds = min(folds, distinct, np.bincount(labels).max())
+    if folds < 2:
+        return []
+    alone = distinct == len(groups)
+    splitter = (StratifiedKFold if alone else StratifiedGroupKFold)(
+        folds, shuffle=True, random_state=seed
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        splits = list(splitter.split(labels, labels, None if alone else groups))
+    return [
+        np.isin(np.arange(len(labels)), held)
+        for kept, held in splits
+        if len(held) and len(np.unique(labels[kept])) == labels.max() + 1
+    ]
+
+
+def validation_rows(labels: np.ndarray, groups: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Mark about ``share`` of the groups, or more if it takes more to hold several classes."""
+    most = min(round(1 / share), len(np.unique(groups))) if share else 0
+    for count in range(most, 1, -1):
+        folds = inner_folds(labels, groups, count, seed)
+        classes = [len(np.unique(labels[held])) for held in folds]
+        if max(classes, default=0) > 1:
+            return folds[np.argmax(classes)]
+    return np.zeros(len(labels), bool)
