@@ -1,0 +1,61 @@
+"""How a data set is divided: folds, a hold-out, or its manifest's own split."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ssdmm.errors import InputError
+from ssdmm.evaluation.datasets import Dataset
+from ssdmm.evaluation.splits import Split, given_split, hold_out, k_fold, most_folds
+
+FOLDS = REPEATS = 10
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Give ``folds`` or the share to ``hold_out``, or neither for the default.
+
+    The default is the data's own split where it has one, and otherwise 10 repeats of 10 folds, or
+    of as many as the smallest class has patients. Shares may be given by class, and a hold-out
+    can set aside a ``validation`` share that is never used.
+    """
+
+    folds: int | None = None
+    repeats: int | None = None
+    hold_out: float | dict | None = None
+    validation: float | dict = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.folds is not None and self.hold_out is not None:
+            raise InputError("Give --folds or --hold-out, not both.")
+
+    def __str__(self) -> str:
+        if self.folds is not None:
+            return f"{self.repeats} x {self.folds}-fold stratified cross-validation"
+        kind = "the data's own split" if self.hold_out is None else "a stratified hold-out"
+        share = f" of {self.hold_out:.0%}" if isinstance(self.hold_out, float) else ""
+        return kind + share + (f", run {self.repeats} times" if self.repeats != 1 else "")
+
+    def settled(self, data: Dataset, groups: np.ndarray | None) -> Self:
+        """Return the protocol with its defaults filled in for these data."""
+        folds, own = self.folds, self.folds is None and self.hold_out is None
+        if own and data.split is None:
+            folds, own = int(np.clip(most_folds(_strata(data), groups), 2, FOLDS)), False
+        repeats = (1 if own else REPEATS) if self.repeats is None else self.repeats
+        return replace(self, folds=folds, repeats=repeats)
+
+    def splits(self, data: Dataset, groups: np.ndarray | None) -> list[Split]:
+        """Divide the rows, keeping each group whole."""
+        plan, y = self.settled(data, groups), _strata(data)
+        repeats = plan.repeats or 0
+        if plan.folds is not None:
+            return k_fold(y, groups, plan.folds, repeats, plan.seed)
+        if plan.hold_out is not None:
+            return hold_out(y, groups, plan.hold_out, repeats, plan.seed, plan.validation)
+        return given_split(np.asarray(data.split), y, groups, repeats)
+
+
+def _strata(data: Dataset) -> np.ndarray:
+    return np.full(len(data), "(all rows)") if data.y is None else data.y
