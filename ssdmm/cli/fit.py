@@ -1,5 +1,157 @@
 """``ssdmm fit``."""
 
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-def fit() -> None:
-    raise NotImplementedError
+from typer import Option
+
+from ssdmm.cli import options
+from ssdmm.cli.messages import say, show
+from ssdmm.cli.options import given, refuse
+from ssdmm.errors import InputError
+
+if TYPE_CHECKING:
+    from ssdmm.evaluation.datasets import Dataset
+
+
+def fit(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    label: options.Label = None,
+    group: options.Group = None,
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    below_limit: options.BelowLimit = None,
+    family: options.Family = None,
+    method: options.Method = None,
+    components: options.Components = None,
+    embed: options.Embed = None,
+    draws: options.Draws = None,
+    tune: options.Tune = None,
+    chains: options.Chains = None,
+    class_prior: options.ClassPrior = None,
+    threshold: options.Threshold = None,
+    positive: options.Positive = None,
+    model: Annotated[
+        Literal["mixture", "SGS", "SS"],
+        Option(case_sensitive=False, help="SGS and SS are SVMs on a network's features."),
+    ] = "mixture",
+    features: options.Features = None,
+    lungs: options.Lungs = None,
+    masks: options.Masks = None,
+    overlays: options.Overlays = None,
+    fine_tune: options.FineTune = False,
+    epochs: options.Epochs = None,
+    weights: options.Weights = None,
+    copies: options.Copies = True,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Fit a classifier to labelled images or rows, or cluster a table without labels."""
+    mixture = given(
+        family=family, method=method, embed=embed, draws=draws, tune=tune, chains=chains
+    )
+    decision = given(class_prior=class_prior, threshold=threshold, positive=positive)
+    training = given(fine_tune=fine_tune or None, epochs=epochs, weights=weights)
+    count = options.parse_components(components)
+
+    import ssdmm
+    from ssdmm import evaluation
+    from ssdmm.cli import building, outputs
+
+    whole = evaluation.load_dataset(
+        data,
+        label=label,
+        group=group,
+        columns=columns,
+        composition=options.is_composition(embed),
+        masks=masks,
+        sheet=sheet,
+        decimal=decimal,
+        below_limit=below_limit,
+        strict=False,
+    )
+    dataset = whole.training().check_labels()
+    say(*dataset.notes)
+    outputs.check_output(out, whole)
+    _describe(dataset, len(whole))
+
+    settings = mixture | given(n_components=count, n_jobs=jobs, random_state=seed)
+    estimator: Any
+    if dataset.kind == "table":
+        network = None if model == "mixture" else model
+        imaging = given(model=network, features=features, lungs=lungs, overlays=overlays)
+        refuse(f"{data} is a table of numbers, not images", **imaging, **training)
+        if dataset.y is None:
+            refuse(f"{data} has no labels (name their column with --label)", **decision)
+            estimator = ssdmm.Mixture(**settings)
+        else:
+            estimator = building.classifier(dataset.y, settings, **decision)
+    elif model == "mixture":
+        if options.is_composition(embed or "whiten"):
+            raise InputError("Image features are no composition. Use --embed whiten or minmax.")
+        estimator = ssdmm.ImageClassifier(
+            building.feature_extractor(features, lungs, jobs=jobs, seed=seed, **training),
+            building.classifier(dataset.y, {"embed": "whiten"} | settings, **decision),
+        )
+    else:
+        refuse(f"{model} is not a mixture", **mixture, components=components, **decision)
+        estimator = building.network_classifier(model, features, lungs, seed=seed, **training)
+    if dataset.kind == "images":
+        dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=lungs)
+        outputs.check_overlays(overlays, dataset, estimator)
+
+    with evaluation.workers(scheduler, jobs):
+        _fit(estimator, dataset, copies, options.is_composition(embed))
+        estimator.save(out)
+        if dataset.kind == "images":
+            outputs.report_images(dataset, estimator.skipped_, estimator.flagged_)
+        if overlays:
+            outputs.write_overlays(dataset, estimator.skipped_, estimator, overlays)
+    show(getattr(estimator, "name", None) or getattr(estimator, "classifier_", estimator))
+    show(f"Wrote the model to {out}.")
+
+
+def _describe(data: "Dataset", total: int) -> None:
+    from ssdmm.cli.outputs import counted
+
+    if data.kind == "images" and data.y is None:
+        raise InputError(
+            f"The images of {data.source} have no labels. Put each class in its own subfolder, or "
+            "give a manifest with a 'label' column. To cluster them, fit the table that `ssdmm "
+            "features` writes, with --embed whiten."
+        )
+    things = "images" if data.kind == "images" else "rows"
+    rows = (
+        f"{len(data)} {things}"
+        if data.split is None
+        else f"the {len(data)} training {things} of {total}"
+    )
+    if data.y is None:
+        say(f"Clustering {rows}; to classify instead, name a column with --label.")
+    elif len(set(data.y)) < 2:
+        raise InputError(f"{data.source} has only one class, {data.y[0]}. A classifier needs two.")
+    else:
+        say(f"Fitting to {rows}: {counted(data.y)}.")
+
+
+def _fit(estimator: Any, data: "Dataset", copies: bool, composition: bool) -> None:
+    from ssdmm.estimators.images import SkippedImagesWarning
+    from ssdmm.evaluation import find_families
+    from ssdmm.features import MaskWarning
+
+    if data.y is None:
+        estimator.fit(data.X)
+        return
+    groups = data.groups
+    if groups is None and copies:
+        groups = find_families(data, composition)
+        if (families := len(set(groups))) < len(data):
+            say(f"No patient ids: holding out whole families of near-copies ({families} in all).")
+    with warnings.catch_warnings():  # The command names these images itself, in full.
+        warnings.simplefilter("ignore", SkippedImagesWarning)
+        warnings.simplefilter("ignore", MaskWarning)
+        estimator.fit(data.X, data.y, groups=groups, **given(masks=data.masks))

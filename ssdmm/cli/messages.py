@@ -5,9 +5,10 @@ import re
 import typer
 
 
-def say(text: str) -> None:
-    """Print a remark, a warning or an error."""
-    typer.echo(_printable(text), err=True)
+def say(*lines: str) -> None:
+    """Print remarks, a warning or an error."""
+    for line in lines:
+        typer.echo(_printable(line), err=True)
 
 
 def show(text: object) -> None:

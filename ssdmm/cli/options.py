@@ -1,9 +1,11 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
+
+from ssdmm.errors import InputError, listing
 
 Data = Annotated[
     Path,
@@ -11,6 +13,9 @@ Data = Annotated[
         metavar="DATA",
         help="A folder with one subfolder a class, a manifest of images, or a table of numbers.",
     ),
+]
+Table = Annotated[
+    Path, Option(metavar="FILE", help="The table to write: .csv, .tsv, .xlsx or .parquet.")
 ]
 Label = Annotated[
     str | None, Option(metavar="COLUMN", help="The column of classes.  [default: label]")
@@ -49,6 +54,17 @@ Embed = Annotated[
 Draws = Annotated[int | None, Option(min=1, help="Posterior draws in each chain.")]
 Tune = Annotated[int | None, Option(min=0, help="Warm-up steps in each chain.")]
 Chains = Annotated[int | None, Option(min=1, help="Chains.")]
+ClassPrior = Annotated[
+    str | None,
+    Option(metavar="uniform|A=0.9,B=0.1", help="How common the classes are where it is used."),
+]
+Threshold = Annotated[
+    float | None,
+    Option(min=0, max=1, metavar="P", help="Call the positive class from this probability up."),
+]
+Positive = Annotated[
+    str | None, Option(metavar="CLASS", help="The class that counts as a detection.")
+]
 
 Features = Annotated[
     str | None,
@@ -70,6 +86,15 @@ Overlays = Annotated[
     Path | None,
     Option(metavar="FOLDER", help="Also draw each lung mask over its image, in this folder."),
 ]
+Epochs = Annotated[int | None, Option(min=1, help="Passes over the images to train a network.")]
+Weights = Annotated[
+    str | None, Option(metavar="imagenet|FILE", help="Start SqueezeNet from these weights.")
+]
+FineTune = Annotated[bool, Option("--fine-tune", help="Train the backbone on the labels.")]
+Copies = Annotated[
+    bool,
+    Option("--find-copies/--ignore-copies", help="Keep near-copies on one side of each split."),
+]
 
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [default: all]")]
@@ -90,3 +115,19 @@ def parse_components(text: str | None) -> int | str | None:
 def is_composition(embed: str | None) -> bool:
     """Tell whether a table's rows are parts of a whole under this ``--embed``."""
     return embed not in ("whiten", "minmax")
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    """Return the options that were set, so that the estimators keep their own defaults."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def refuse(reason: str, **settings: Any) -> None:
+    """Refuse options that were set but would have no effect."""
+    names = [
+        f"--{name.replace('_', '-')}"
+        for name, value in given(**settings).items()
+        if value is not False
+    ]
+    if names:
+        raise InputError(f"{reason}, so leave out {listing(names)}.")

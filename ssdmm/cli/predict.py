@@ -1,5 +1,154 @@
 """``ssdmm predict``."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-def predict() -> None:
-    raise NotImplementedError
+from typer import Argument, Option
+
+from ssdmm.cli import options
+from ssdmm.cli.messages import say, show
+from ssdmm.errors import InputError, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ssdmm.evaluation.datasets import Dataset
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file written by `ssdmm fit`.")],
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A folder, a manifest, one image or a table.")
+    ],
+    out: options.Table,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="Known classes to score.  [default: label]")
+    ] = None,
+    columns: Annotated[
+        str | None,
+        Option(metavar="A,B,C:F", help="The parts, for a model fitted without column names."),
+    ] = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    below_limit: options.BelowLimit = None,
+    class_prior: options.ClassPrior = None,
+    threshold: options.Threshold = None,
+    positive: options.Positive = None,
+    masks: options.Masks = None,
+    overlays: options.Overlays = None,
+    occlusion: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Also map the regions that drive each decision (slow)."),
+    ] = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Write each image's or row's class, with its probabilities and their uncertainty."""
+    import ssdmm
+    from ssdmm import evaluation
+    from ssdmm.cli import building, outputs
+    from ssdmm.evaluation.datasets import is_table_file
+
+    estimator = ssdmm.load(model)
+    building.change_decision(estimator, class_prior, threshold, positive)
+    takes_images = isinstance(estimator, ssdmm.ImageClassifier | ssdmm.SGSClassifier)
+    fitted_names = None if takes_images else getattr(estimator, "feature_names_in_", None)
+    if not takes_images and data.exists() and not is_table_file(data):
+        raise InputError(f"{model} was fitted to a table of numbers, and {data} is not one.")
+    if columns and fitted_names is not None:
+        say("The model names its own columns, so --columns is not used.")
+    dataset = evaluation.load_dataset(
+        data,
+        label=label,
+        columns=columns if fitted_names is None else list(fitted_names),
+        composition=not takes_images and options.is_composition(estimator.embed),
+        masks=masks,
+        sheet=sheet,
+        decimal=decimal,
+        below_limit=below_limit,
+        strict=False,
+    )
+    if takes_images != (dataset.kind == "images"):
+        wanted, got = ("images", "a table of numbers")[:: 1 if takes_images else -1]
+        raise InputError(f"{model} was fitted to {wanted}, and {data} holds {got}.")
+    say(*dataset.notes)
+    outputs.check_table(out, dataset, model)
+
+    with evaluation.workers(scheduler, jobs):
+        if takes_images:
+            dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=None)
+            outputs.check_overlays(overlays, dataset, estimator)
+            outputs.check_picture_folder(occlusion, dataset)
+            table = estimator.predict_table(dataset.X, dataset.masks)
+        else:
+            options.refuse(f"{data} is a table of numbers", overlays=overlays, occlusion=occlusion)
+            table = _predict_rows(estimator, dataset, named=fitted_names is not None)
+        table.insert(0, "file" if takes_images else "row", dataset.names)
+        if dataset.y is not None:
+            table["known_label"] = dataset.y
+        evaluation.write_table(table, out)
+        skipped = _reasons(table, "skipped")
+        outputs.report_images(dataset, skipped, _reasons(table, "flagged"))
+        if overlays:
+            outputs.write_overlays(dataset, skipped, estimator, overlays)
+        if occlusion:
+            outputs.write_occlusion(dataset, skipped, estimator, occlusion)
+    _summarise(estimator, dataset, table)
+    show(f"Wrote {len(table)} rows to {out}.")
+
+
+def _predict_rows(estimator: Any, data: "Dataset", named: bool) -> "pd.DataFrame":
+    from ssdmm.estimators.predictions import prediction_table
+
+    if data.X.shape[1] != estimator.n_features_in_:
+        raise InputError(
+            f"The model takes {estimator.n_features_in_} unnamed columns, and {data.source} has "
+            f"{listing(data.X.columns, 30)}. List them in the fitted order with --columns."
+        )
+    rows = data.X.set_axis(estimator.feature_names_in_, axis=1) if named else data.X.to_numpy()
+    table = prediction_table(estimator, rows).reset_index(drop=True)
+    ids = data.ids.drop(columns=["row", *table.columns], errors="ignore")
+    return table.join(ids.reset_index(drop=True))
+
+
+def _reasons(table: "pd.DataFrame", column: str) -> dict[Any, str]:
+    return {at: reason for at, reason in table.get(column, {}).items() if reason}
+
+
+def _summarise(estimator: Any, data: "Dataset", table: "pd.DataFrame") -> None:
+    from ssdmm.cli.outputs import counted
+
+    labelled = table["label"].notna().to_numpy()
+    prefix = "" if hasattr(estimator, "classes_") else "in component "
+    show(f"Predicted {counted(prefix + table['label'][labelled].astype(str))}.")
+    if "novelty" in table and (novel := (table["novelty"] > 0.99).sum()):
+        say(f"{novel} of {labelled.sum()} have a novelty above 0.99; about 1% is usual.")
+    if not getattr(estimator, "converged_", True):
+        say("Warning: this model's fit did not converge. Print the loaded model to see why.")
+    if data.y is None or prefix:
+        return
+    classes = [str(name) for name in estimator.classes_]
+    if strangers := sorted(set(data.y.tolist()) - {"", *classes}):
+        say(f"Not scored: the model does not know the classes {listing(strangers)}.")
+        return
+    for split in [None] if data.split is None else sorted(set(data.split.tolist())):
+        rows = labelled & (data.y != "") & (split is None or data.split == split)
+        if rows.any():
+            show(_score(table[rows], classes, f"{split} rows" if split else "known labels"))
+
+
+def _score(table: "pd.DataFrame", classes: list[str], what: str) -> str:
+    import numpy as np
+
+    from ssdmm.evaluation.metrics import measure
+
+    truth, called = (
+        table[name].astype(str).map(classes.index).to_numpy(int)
+        for name in ("known_label", "label")
+    )
+    scores = table[[f"p_{name}" for name in classes]].to_numpy(float)
+    found = measure(
+        truth, called, scores, 1 if len(classes) == 2 else None, np.ones((1, len(table)))
+    )
+    auc = "" if np.isnan(found["auc"][0]) else f", AUC {found['auc'][0]:.3f}"
+    return f"On {len(table)} {what}: accuracy {found['accuracy'][0]:.1%}{auc}."

@@ -128,9 +128,9 @@ def load_dataset(
     if not path.exists():
         raise InputError(f"There is no file or folder at {path}.")
     if path.is_dir():
-        manifests = [p for p in sorted(path.glob("[Mm]anifest.*")) if _is_table_file(p)]
+        manifests = [p for p in sorted(path.glob("[Mm]anifest.*")) if is_table_file(p)]
         path = manifests[0] if manifests else path
-    if _is_table_file(path):
+    if is_table_file(path):
         table = read_table(path, sheet)
         roles = _roles(table, label, group)
         if columns is None and _is_manifest(table):
@@ -151,7 +151,8 @@ def load_dataset(
     return data.check_labels() if strict else data
 
 
-def _is_table_file(path: Path) -> bool:
+def is_table_file(path: Path) -> bool:
+    """Tell whether a path names a table or a manifest, by its suffix."""
     return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 

@@ -1,9 +1,15 @@
+from .components import plot_membership as plot_membership
+from .components import plot_profiles as plot_profiles
+from .components import plot_selection as plot_selection
 from .masks import mask_overlay as mask_overlay
 from .masks import plot_masks as plot_masks
 from .networks import plot_augmentation as plot_augmentation
 from .networks import plot_kernels as plot_kernels
 from .networks import plot_occlusion as plot_occlusion
 from .networks import plot_training as plot_training
+from .predictive import plot_predictive as plot_predictive
 from .results import plot_calibration as plot_calibration
 from .results import plot_confusion as plot_confusion
 from .results import plot_roc as plot_roc
+from .simplex import plot_biplot as plot_biplot
+from .simplex import plot_ternary as plot_ternary

@@ -1,0 +1,131 @@
+"""From options to the objects that they name."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from ssdmm.cli.messages import say
+from ssdmm.cli.options import given, refuse
+from ssdmm.errors import InputError
+
+if TYPE_CHECKING:
+    from ssdmm.evaluation.datasets import Dataset
+
+_TEXTURE_SETS = {"glcm": "default", "default": "default", "paper": "paper"}
+
+
+def split_features(features: str | None) -> tuple[str | None, str | None]:
+    """Return the texture set and the backbone that ``--features`` names."""
+    first, _, rest = (features or "glcm").partition("+")
+    if first.lower() in _TEXTURE_SETS:
+        return _TEXTURE_SETS[first.lower()], rest or None
+    if rest.lower() in _TEXTURE_SETS:
+        return _TEXTURE_SETS[rest.lower()], first
+    return None, features
+
+
+def feature_extractor(
+    features: str | None, lungs: str | None, *, jobs: int | None, seed: int, **training: Any
+) -> Any:
+    """Return the transformer for ``--features`` and ``--lungs``; ``training`` is for a network."""
+    from ssdmm.features import TextureFeatures
+
+    texture_set, backbone = split_features(features)
+    texture = None
+    if texture_set:
+        texture = TextureFeatures(texture_set, **given(lungs=lungs, n_jobs=jobs))
+    elif lungs != "none":
+        refuse("A network sees the whole image", lungs=lungs)
+    if backbone is None:
+        refuse("Texture features train no network", **training)
+        return texture
+    from ssdmm.features import DeepFeatures, networks
+
+    networks.require()
+    return DeepFeatures(backbone, texture=texture, random_state=seed, **given(**training))
+
+
+def network_classifier(
+    name: str, features: str | None, lungs: str | None, *, seed: int, **training: Any
+) -> Any:
+    """Return SGS or SS, on SqueezeNet or on the backbone that ``--features`` names."""
+    import ssdmm
+    from ssdmm.features import networks
+
+    networks.require()
+    if features and split_features(features)[0]:
+        raise InputError(f"{name} takes no texture features. Give --features a backbone alone.")
+    refuse("A network sees the whole image", lungs=None if lungs == "none" else lungs)
+    kernel = "gaussian" if name == "SGS" else "linear"
+    return ssdmm.SGSClassifier(kernel, random_state=seed, **given(backbone=features), **training)
+
+
+def classifier(labels: Any, settings: dict[str, Any], **decision: Any) -> Any:
+    """Return a mixture classifier for these labels."""
+    import ssdmm
+
+    return ssdmm.MixtureClassifier(
+        **settings, **_decision(sorted(set(labels.tolist())), **decision)
+    )
+
+
+def change_decision(
+    model: Any, class_prior: str | None, threshold: float | None, positive: str | None
+) -> None:
+    """Give a fitted classifier other class priors or another threshold."""
+    decision = given(class_prior=class_prior, threshold=threshold, positive=positive)
+    inner = getattr(model, "classifier_", model)
+    if not hasattr(inner, "class_prior"):
+        refuse("The model is not a mixture classifier", **decision)
+    elif decision:
+        inner.set_params(**_decision(inner.classes_, **{"positive": inner.positive} | decision))
+
+
+def texture_of(model: Any) -> Any:
+    """Return the texture features inside a model or an extractor, or None."""
+    from ssdmm.features import TextureFeatures
+
+    extractor = getattr(model, "features_", None) or getattr(model, "features", model)
+    texture = getattr(extractor, "texture", extractor)
+    return texture if isinstance(texture, TextureFeatures) else None
+
+
+def settle_masks(data: "Dataset", model: Any, *, folder: Any, lungs: str | None) -> "Dataset":
+    """Keep a manifest's masks unless ``--lungs`` was chosen or the model has no use for them."""
+    texture = texture_of(model)
+    if texture is None:
+        refuse("A network sees the whole image", masks=folder)
+    if data.masks is None:
+        return data
+    whole = texture is None or (texture.lungs == "none" and not getattr(model, "own_masks_", False))
+    if folder is None and (lungs or whole):
+        say(f"Not using the masks that {data.source} lists.")
+        return dataclasses.replace(data, masks=None)
+    say(f"Measuring inside your own masks, from {folder or data.source}.")
+    return data
+
+
+def _decision(
+    classes: Any,
+    class_prior: str | None = None,
+    threshold: float | None = None,
+    positive: Any = None,
+) -> dict[str, Any]:
+    from ssdmm.evaluation import positive_class
+
+    if threshold is not None or positive is not None:
+        positive = positive_class(classes, positive)
+    if threshold is not None and positive is not None:
+        say(f"Calling {positive} from a probability of {threshold:g} up.")
+    return given(class_prior=_shares(classes, class_prior), threshold=threshold, positive=positive)
+
+
+def _shares(classes: Any, text: str | None) -> dict[Any, float] | str | None:
+    if text is None or text == "uniform":
+        return text
+    by_name = {str(name): name for name in classes}
+    try:
+        pairs = (entry.rsplit("=", 1) for entry in text.split(","))
+        return {by_name[name.strip()]: float(share) for name, share in pairs}
+    except (KeyError, ValueError):
+        example = ",".join(f"{name}={1 / len(by_name):.2g}" for name in by_name)
+        raise InputError(f"Write --class-prior as uniform or like {example}, not {text}.") from None

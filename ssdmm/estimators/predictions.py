@@ -1,0 +1,20 @@
+"""Everything that a fitted model says about some rows, as one table."""
+
+from typing import Any
+
+import pandas as pd
+
+
+def prediction_table(model: Any, X: Any, prob: float = 0.9) -> pd.DataFrame:
+    """Return ``label`` and ``p_<class>``, then whichever the model has of ``lower_<class>``,
+    ``upper_<class>`` and ``novelty``. A mixture's classes are its components."""
+    by_class = {"p": model.predict_proba(X)}
+    if hasattr(model, "predict_interval"):
+        by_class["lower"], by_class["upper"] = model.predict_interval(X, prob)
+    classes = getattr(model, "classes_", range(by_class["p"].shape[1]))
+    columns = {"label": model.predict(X)}
+    for kind, values in by_class.items():
+        columns |= {f"{kind}_{name}": v for name, v in zip(classes, values.T, strict=True)}
+    if hasattr(model, "novelty"):
+        columns["novelty"] = model.novelty(X)
+    return pd.DataFrame(columns, index=getattr(X, "index", None))

@@ -1,0 +1,56 @@
+"""What the plots share: axes, colours, literal text and the rows to draw."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ssdmm.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from ssdmm.estimators.mixture import Mixture
+
+
+def axes(ax: Axes | None, width: float, height: float) -> Axes:
+    """Return ``ax``, or new axes in a figure of this many inches."""
+    return ax or plt.subplots(figsize=(width, height), layout="constrained")[1]
+
+
+def colour(number: int) -> tuple[float, ...]:
+    """Return the colour that a component has in every plot."""
+    return plt.colormaps["tab20"]((2 * number + number // 10) % 20)
+
+
+def literal(text: object) -> str:
+    """Return text that matplotlib will not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def is_composition(mixture: "Mixture") -> bool:
+    """Tell whether the mixture's rows are parts of a whole."""
+    return mixture.embed in ("closure", "logratio")
+
+
+def named_rows(mixture: "Mixture", X: Any) -> pd.DataFrame:
+    """Return rows under the mixture's names for its parts, closed if they are compositions."""
+    parts = list(mixture.parts_)
+    if isinstance(X, pd.DataFrame) and set(parts) <= set(X.columns):
+        X = X[parts]
+    values = np.asarray(X, dtype=float)
+    if values.ndim != 2 or values.shape[1] != len(parts):
+        raise InputError(f"Give rows of the {len(parts)} fitted columns: {listing(parts)}.")
+    rows = pd.DataFrame(values, columns=parts)
+    return rows.div(rows.sum(axis=1), axis=0) if is_composition(mixture) else rows
+
+
+def chosen_parts(rows: pd.DataFrame, parts: Sequence[str] | None, most: int) -> list[str]:
+    """Return the parts asked for, or else at most the ``most`` largest, in their own order."""
+    if parts is None:
+        largest = set(rows.mean().nlargest(most).index)
+        return [name for name in rows.columns if name in largest]
+    if unknown := [name for name in parts if name not in rows.columns]:
+        raise InputError(f"There is no part {listing(unknown)}; choose from {listing(rows, 30)}.")
+    return list(parts)

@@ -1,0 +1,78 @@
+"""A mixture's components: what each is like, how sure the rows are, and how many there are."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ssdmm.errors import InputError
+from ssdmm.plots.common import axes, chosen_parts, colour, is_composition, literal
+
+if TYPE_CHECKING:
+    from ssdmm.estimators.mixture import Mixture
+
+
+def plot_profiles(
+    mixture: "Mixture",
+    parts: Sequence[str] | None = None,
+    prob: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each component's typical row with credible intervals, for at most 30 parts."""
+    table = mixture.profiles(prob).set_index(["component", "part"])
+    means = table["mean"].unstack()[list(mixture.parts_)]
+    parts = chosen_parts(means, parts, 30)
+    ax = axes(ax, 7, 1.4 + len(parts) * (0.16 + 0.04 * len(means)))
+    places = np.arange(len(parts))
+    for number, component in enumerate(means.index):
+        profile = table.loc[component].loc[parts]
+        at = places + 0.7 * ((number + 0.5) / len(means) - 0.5)
+        ax.hlines(at, profile["lower"], profile["upper"], color=colour(number))
+        ax.plot(profile["mean"], at, "o", ms=4, c=colour(number), label=f"component {component}")
+    for place in places[::2]:
+        ax.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
+    shown = means[parts].to_numpy()
+    if is_composition(mixture) and shown.max() > 50 * shown[shown > 0].min():
+        ax.set_xscale("log")
+    ax.set_yticks(places, map(literal, parts))
+    quantity = "share" if is_composition(mixture) else "value"
+    ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel=f"typical {quantity}, with {prob:.0%} interval")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return ax
+
+
+def plot_membership(mixture: "Mixture", X: Any, ax: Axes | None = None) -> Axes:
+    """Stack each row's probabilities of the components, from the surest row to the least sure."""
+    probabilities = np.asarray(mixture.predict_proba(X))
+    best, sureness = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    ordered = probabilities[np.lexsort((-sureness, best))]
+    count = ordered.shape[1]
+    ax = axes(ax, 8, 3)
+    ax.stackplot(
+        np.arange(len(ordered) + 1),
+        np.vstack([ordered, ordered[-1]]).T,
+        step="post",
+        colors=[colour(number) for number in range(count)],
+        labels=[f"component {number}" for number in range(count)],
+        linewidth=0,
+    )
+    ax.set(xlim=(0, len(ordered)), ylim=(0, 1), xlabel="rows, sorted", ylabel="probability")
+    ax.set_title(f"{(sureness < 0.9).sum()} of {len(ordered)} rows are less than 90% sure")
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    return ax
+
+
+def plot_selection(mixture: "Mixture", ax: Axes | None = None) -> Axes:
+    """Draw the posterior probability of each number of components."""
+    selection = getattr(mixture, "selection_", None)
+    if selection is None:
+        raise InputError('Fit the mixture with n_components="auto" to compare numbers of them.')
+    probability = selection["probability"].fillna(0)
+    ax = axes(ax, 5.5, 3.2)
+    shades = ["C0" if k == mixture.n_components_ else "0.7" for k in selection.index]
+    bars = ax.bar(selection.index, probability, color=shades)
+    ax.bar_label(bars, [f"{p:.2f}" if p >= 0.005 else "<0.01" for p in probability], size="small")
+    ax.set(xticks=selection.index, ylim=(0, 1.1))
+    ax.set(xlabel="number of components", ylabel="posterior probability")
+    return ax

@@ -1,0 +1,148 @@
+"""Maps of the rows: the ternary diagram and the log-ratio biplot."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.special import softmax
+from scipy.stats import gaussian_kde
+from sklearn.decomposition import PCA
+
+from ssdmm.errors import InputError
+from ssdmm.plots.common import axes, chosen_parts, colour, is_composition, literal, named_rows
+
+if TYPE_CHECKING:
+    from ssdmm.estimators.mixture import Mixture
+
+CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
+_MASSES = (0.95, 0.8, 0.5)
+_SHADES = ("0.91", "0.82", "0.7")
+
+
+def plot_ternary(
+    mixture: "Mixture", X: Any, parts: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw rows by component, over the regions with 50, 80 and 95% of the predictive density.
+
+    With more than three parts, the three ``parts`` (by default the largest) are closed again,
+    and their density is smoothed from the mixture's draws.
+    """
+    rows = named_rows(mixture, X)
+    parts = chosen_parts(rows, parts, 3)
+    if not is_composition(mixture) or len(parts) != 3:
+        raise InputError("A ternary plot needs three parts of a composition. Try plot_biplot.")
+    ax = axes(ax, 6.4, 5.4)
+    _draw_triangle(ax, parts)
+    _draw_density(ax, mixture, parts)
+    shares = rows[parts].div(rows[parts].sum(axis=1), axis=0).to_numpy()
+    _scatter(ax, shares @ CORNERS, mixture.predict(X))
+    for mass, shade in zip(_MASSES, _SHADES, strict=True):
+        ax.fill([], [], color=shade, label=f"{mass:.0%} region")
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    return ax
+
+
+def plot_biplot(mixture: "Mixture", X: Any, arrows: int = 12, ax: Axes | None = None) -> Axes:
+    """Draw rows by component on the first two principal axes of their centred log-ratios.
+
+    The distance between two arrow tips shows how much the ratio of those parts varies. Features
+    that are no composition are standardised instead. For the picture alone, a zero stands at
+    0.65 of its part's smallest share, and a blank at the median.
+    """
+    rows = named_rows(mixture, X)
+    if is_composition(mixture):
+        rows = rows.loc[:, (rows > 0).any()]
+        logs = np.log(rows.mask(rows == 0, 0.65 * rows[rows > 0].min(), axis=1))
+        logs = logs.fillna(logs.median())
+        values = logs.sub(logs.mean(axis=1), axis=0)
+    else:
+        values = ((rows - rows.mean()) / rows.std()).fillna(0)
+    if min(values.shape) < 2:
+        raise InputError("A biplot needs at least two rows and two columns.")
+    pca = PCA(2, random_state=0)
+    scores = pca.fit_transform(values.to_numpy())
+    loadings = pca.components_.T * np.sqrt(pca.explained_variance_)
+    scores /= scores.std(axis=0) + 1e-9 * scores.std()
+    lengths = np.linalg.norm(loadings, axis=1)
+    loadings *= 0.9 * np.quantile(np.linalg.norm(scores, axis=1), 0.99) / lengths.max()
+    ax = axes(ax, 6.4, 5.4)
+    _scatter(ax, scores, mixture.predict(X))
+    for part in np.argsort(-lengths)[:arrows]:
+        tip = loadings[part]
+        ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": "0.25", "lw": 0.8})
+        ax.annotate(
+            literal(values.columns[part]),
+            tip,
+            4 * tip / (np.linalg.norm(tip) or 1),
+            textcoords="offset points",
+            ha="left" if tip[0] > 0 else "right",
+            va="center",
+            fontsize="small",
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
+        )
+    ax.update_datalim(1.25 * loadings)
+    ax.autoscale_view()
+    first, second = pca.explained_variance_ratio_
+    ax.set(xlabel=f"first axis ({first:.0%} of variance)", ylabel=f"second axis ({second:.0%})")
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def _scatter(ax: Axes, points: np.ndarray, components: np.ndarray) -> None:
+    size = float(np.clip(5000 / len(points), 2, 22))
+    for component in np.unique(components):
+        ax.scatter(
+            *points[components == component].T,
+            s=size,
+            color=colour(component),
+            linewidths=0,
+            alpha=0.85,
+            zorder=3,
+            label=f"component {component}",
+        )
+
+
+def _draw_triangle(ax: Axes, parts: Sequence[str]) -> None:
+    ax.fill(*CORNERS.T, fill=False, edgecolor="0.2", zorder=2)
+    for part, name in enumerate(parts):
+        corner, after, before = np.roll(CORNERS, -part, axis=0)
+        outward = corner - CORNERS.mean(axis=0)
+        ax.text(*(corner + 0.11 * outward), literal(name), ha="center", va="center", weight="bold")
+        for share in (0.2, 0.4, 0.6, 0.8):
+            ends = share * corner + (1 - share) * np.array([after, before])
+            ax.plot(*ends.T, color="0.6", linewidth=0.4, zorder=2)
+            at = ends[1] + 0.045 * (before - after)
+            ax.text(*at, f"{share:.0%}", ha="center", va="center", size="x-small", color="0.4")
+    ax.set(xlim=(-0.12, 1.12), ylim=(-0.08, 0.97), aspect="equal")
+    ax.set_axis_off()
+
+
+def _draw_density(ax: Axes, mixture: "Mixture", parts: list[str]) -> None:
+    draws = named_rows(mixture, mixture.sample(4000)[0])[parts].to_numpy()
+    draws = draws[(draws > 0).all(axis=1)]
+    if len(draws) < 50:
+        return  # The three parts are hardly ever present together.
+    # A grid in log-ratios follows the mass, however near an edge it lies.
+    ratios = np.log(draws[:, :2] / draws[:, 2:])
+    low, high = np.quantile(ratios, [0.001, 0.999], axis=0)
+    mesh = np.meshgrid(*np.linspace(low - 0.2 * (high - low), high + 0.2 * (high - low), 90).T)
+    grid = softmax(np.stack([*mesh, np.zeros_like(mesh[0])], axis=-1), axis=-1)
+    points = np.vstack([grid.reshape(-1, 3), draws / draws.sum(axis=1, keepdims=True)])
+    if len(mixture.parts_) == 3:
+        log_density = mixture.score_samples(_in_fitted_order(mixture, points, parts))
+    else:
+        smooth = gaussian_kde(ratios.T, bw_method=0.15)
+        log_density = smooth.logpdf(np.log(points[:, :2] / points[:, 2:]).T)
+        log_density -= np.log(points).sum(axis=1)
+    on_grid, on_draws = np.split(log_density, [mesh[0].size])
+    levels = [*np.quantile(on_draws, 1 - np.array(_MASSES)), log_density.max() + 1]
+    x, y = np.moveaxis(grid @ CORNERS, -1, 0)
+    ax.contourf(x, y, on_grid.reshape(x.shape), levels, colors=_SHADES, zorder=1)
+
+
+def _in_fitted_order(mixture: "Mixture", points: np.ndarray, parts: list[str]) -> Any:
+    frame = pd.DataFrame(points, columns=parts)[list(mixture.parts_)]
+    return frame if hasattr(mixture, "feature_names_in_") else frame.to_numpy()
