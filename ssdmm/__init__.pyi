@@ -11,3 +11,5 @@ from .estimators.sgs import SGSClassifier as SGSClassifier
 from .estimators.storage import load as load
 from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet
 from .models.priors import Priors as Priors
+from .estimators.simplex import SimplexMap as SimplexMap
+from .inference.gibbs import GibbsStep as GibbsStep

@@ -33,6 +33,18 @@ CLASSES = {
     "Mixture": "ssdmm.estimators.mixture:Mixture",
     "MixtureClassifier": "ssdmm.estimators.classifier:MixtureClassifier",
     "Priors": "ssdmm.models.priors:Priors",
+    "SimplexMap": "ssdmm.estimators.simplex:SimplexMap",
+    "Calibration": "ssdmm.estimators.calibration:Calibration",
+    "Diagnostics": "ssdmm.inference.diagnostics:Diagnostics",
+    "Embedding": "ssdmm.models.embedding:Embedding",
+    "Closure": "ssdmm.models.maps:Closure",
+    "MinMax": "ssdmm.models.maps:MinMax",
+    "LogRatios": "ssdmm.models.maps:LogRatios",
+    "Softmax": "ssdmm.models.maps:Softmax",
+    "Whiten": "ssdmm.models.maps:Whiten",
+    "Softplus": "ssdmm.models.maps:Softplus",
+    "Ratios": "ssdmm.models.maps:Ratios",
+    "SoftShares": "ssdmm.models.maps:SoftShares",
 }
 
 

@@ -1,0 +1,233 @@
+"""The Gibbs and random-walk Metropolis-Hastings sampler, as a step that ``pm.sample`` drives."""
+
+from dataclasses import field
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.backends.ndarray import NDArray
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.step_methods.state import dataclass_state
+from pymc.util import get_random_generator
+
+from ssdmm.inference.atlas import Atlas, pick
+from ssdmm.inference.gibbs_reader import Point, Reader
+from ssdmm.inference.gibbs_tuning import Proposal, is_due
+from ssdmm.inference.gibbs_updates import draw_allocations, draw_weights, update_component
+from ssdmm.inference.laplace import evaluate
+from ssdmm.inference.runs import Effort, Run, overdispersed
+from ssdmm.inference.settings import Settings
+from ssdmm.models.declare import declare
+from ssdmm.models.families.base import Conjugate, Linked
+from ssdmm.models.maps import close_logs
+from ssdmm.models.target import Target
+from ssdmm.progress import is_shown
+
+TUNE = 300
+_SIMPLEXES = ("weights", "lam")
+
+
+@dataclass_state
+class GibbsState(StepMethodState):
+    tune: bool
+    iteration: int
+    warm_up: int
+    proposals: list[Proposal] = field(default_factory=list)
+
+
+class GibbsStep(BlockedStep):
+    """Updates a mixture of shifted-scaled Dirichlet distributions inside a PyMC model.
+
+    Each sweep draws the rows' allocations, then the weights from their Dirichlet conditional,
+    then each component's ``alpha``, ``lam`` and ``a`` by random-walk Metropolis-Hastings. The
+    proposals adapt in warm-up only.
+
+    The rows and the priors are read from the model. Priors may depend on other variables, and the
+    weights may be any expression, such as a regression on covariates; PyMC gives those to NUTS.
+
+    Parameters
+    ----------
+    observed : TensorVariable, optional
+        The observed ``pm.Mixture``. It can be left out where the model has only one.
+    steps : int, optional
+        Random-walk steps for each component in a sweep; by default four for each coordinate.
+    sweeps : int, default 1
+        Sweeps for each recorded draw.
+    """
+
+    name = "ssd_gibbs"
+    default_tune_steps = 500
+    stats_dtypes_shapes: ClassVar[dict] = {
+        "walk_acceptance": (object, []),
+        "walk_scale": (object, []),
+        "occupied": (int, []),
+    }
+    _state_class = GibbsState
+
+    def __init__(
+        self,
+        observed: Any = None,
+        *,
+        steps: int | None = None,
+        sweeps: int = 1,
+        model: pm.Model | None = None,
+        rng: Any = None,
+    ) -> None:
+        model = pm.modelcontext(model)
+        self.read, variables, self.rest = self._connect(model, observed)
+        self.names = {role: model.rvs_to_values[rv].name for role, rv in variables.items()}
+        self.vars = [model.rvs_to_values[rv] for rv in variables.values()]
+        self.steps, self.sweeps = steps, sweeps
+        self.setup_chain(get_random_generator(rng), self.default_tune_steps, 0)
+
+    def _connect(self, model: pm.Model, observed: Any) -> tuple[Any, dict[str, Any], Any]:
+        reader = Reader(model, observed)
+        return reader, reader.variables, reader.rest
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self.tune, self.iteration, self.warm_up = tune > 0, 0, tune
+        self.proposals: list[Proposal] = []
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        target, given = self.read(point)
+        linked = from_values({role: point[name] for role, name in self.names.items()})
+        log_weights, theta = linked.get("weights", given), target.family.pack(linked)
+        for _ in range(self.sweeps):
+            log_weights, theta = self._before_sweep(target, log_weights, theta)
+            labels = draw_allocations(target, log_weights, theta, self.rng)
+            counts = np.bincount(labels, minlength=len(theta))
+            new_weights = log_weights
+            if "weights" in self.names:
+                new_weights = draw_weights(target.concentration, counts, self.rng)
+            new_theta, acceptance = self._update_components(target, labels, theta)
+            moved = point | self._values(target, new_weights, new_theta)
+            # Given the allocations the update is reversible, so one test accounts for any other
+            # terms of the model that hold these variables.
+            if not self.rest or self.rest(moved) > self.rest(point) - self.rng.exponential():
+                point, log_weights, theta = moved, new_weights, new_theta
+            self.iteration += 1
+        scale = np.exp([proposal.log_scale for proposal in self.proposals])
+        occupied = np.count_nonzero(counts)
+        return point, [{"walk_acceptance": acceptance, "walk_scale": scale, "occupied": occupied}]
+
+    def _before_sweep(
+        self, target: Target, log_weights: np.ndarray, theta: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return log_weights, theta
+
+    def _update_components(
+        self, target: Target, labels: np.ndarray, theta: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        size, walks = theta.shape[1], not isinstance(target.family, Conjugate)
+        self.proposals = self.proposals or [Proposal(0.1 * np.eye(size * walks)) for _ in theta]
+        steps, warm_up = self.steps or min(4 * size, 200), self.warm_up * self.sweeps
+        due = self.iteration == 0 or (self.tune and is_due(self.iteration, warm_up))
+        theta, acceptance = theta.copy(), np.empty(len(theta))
+        for k, proposal in enumerate(self.proposals):
+            members, root = np.flatnonzero(labels == k), proposal.root
+            if walks:
+                if due:
+                    proposal.measure(target, k, labels == k, theta[k])
+                root = proposal.step(len(members))
+            theta[k], acceptance[k] = update_component(
+                target, k, members, theta[k], root, steps, self.rng
+            )
+            if self.tune and np.isfinite(acceptance[k]):
+                proposal.adapt(acceptance[k], theta[k], keep=self.iteration > warm_up // 4)
+        return theta, acceptance
+
+    def _values(self, target: Target, log_weights: np.ndarray, theta: np.ndarray) -> Point:
+        linked = {"weights": log_weights, **target.family.unpack(theta)}
+        for role in self.names.keys() & _SIMPLEXES:
+            linked[role] = (linked[role] - linked[role].mean(-1, keepdims=True))[..., :-1]
+        return {name: np.ascontiguousarray(linked[role]) for role, name in self.names.items()}
+
+
+def from_values(values: Point) -> Linked:
+    """From PyMC's transformed values to the link scale; only the simplexes differ."""
+    linked = dict(values)
+    for role in values.keys() & _SIMPLEXES:
+        head = values[role]
+        linked[role] = close_logs(np.concatenate([head, -head.sum(-1, keepdims=True)], axis=-1))
+    return linked
+
+
+class _FittingStep(GibbsStep):
+    """The step for a model declared from a target, whose modes are known."""
+
+    def __init__(self, _: Any = None, *, target: Target, atlas: Atlas, **options: Any) -> None:
+        self.target, self.atlas = target, atlas
+        super().__init__(**options)
+
+    def _connect(self, model: pm.Model, observed: Any) -> tuple[Any, dict[str, Any], Any]:
+        return lambda _: (self.target, np.zeros(1)), {rv.name: rv for rv in model.free_RVs}, None
+
+    def _before_sweep(
+        self, target: Target, log_weights: np.ndarray, theta: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        atlas, rng = self.atlas, self.rng
+        if self.iteration == 0:
+            mode = pick(atlas.log_mass / 2, rng.random())
+            z = overdispersed(lambda z: target(atlas.place(z, mode))[0], target.size, rng)
+            return target.split(atlas.place(z, mode))
+        if len(atlas.centre) > 1:
+            return target.split(atlas.jump(target, target.join(log_weights, theta), rng))
+        return log_weights, theta
+
+
+class _ValueTrace(NDArray):
+    """Records the transformed values as they are, which spares evaluating a graph each draw."""
+
+    def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
+        self.samples = {}  # PyMC makes each chain's trace as a shallow copy.
+        super().setup(draws, chain, sampler_vars)
+
+
+def sample(
+    target: Target, atlas: Atlas, settings: Settings, effort: Effort, rng: np.random.Generator
+) -> Run:
+    """Run ``pm.sample`` with the Gibbs step on the target's PyMC model."""
+    # PyTensor only evaluates the first point, so it interprets, and compiles nothing.
+    with pytensor.config.change_flags(mode="FAST_COMPILE"), declare(target) as model:
+        step = _FittingStep(target=target, atlas=atlas, sweeps=effort.thin)
+        first = step._values(target, *target.split(atlas.centre[0]))
+        trace = pm.sample(
+            settings.draws,
+            tune=(TUNE if settings.tune is None else settings.tune) * effort.warm_up,
+            chains=settings.chains,
+            cores=settings.cores,
+            step=step,
+            trace=_ValueTrace(
+                vars=model.value_vars,
+                fn=lambda *values: values,
+                var_shapes={name: value.shape for name, value in first.items()},
+                var_dtypes=dict.fromkeys(first, float),
+            ),
+            random_seed=int(rng.integers(2**31)),
+            quiet=not is_shown(settings.progress),
+            progressbar="combined",
+            compute_convergence_checks=False,
+            return_inferencedata=False,
+        )
+    if trace.nchains < settings.chains or len(trace) < settings.draws:
+        raise KeyboardInterrupt  # PyMC catches an interrupt and returns what it has.
+
+    values = {
+        role: np.array(trace.get_values(n, combine=False, squeeze=False))
+        for role, n in step.names.items()
+    }
+    linked = from_values(values)
+    theta = target.family.pack(linked)
+    positions = target.join(linked.get("weights", np.zeros((*theta.shape[:2], 1))), theta)
+    heights = evaluate(target, positions.reshape(-1, target.size), settings)[0]
+    rates = np.array(list(trace.get_sampler_stats("walk_acceptance")), float)
+    stats = {"lp": heights.reshape(theta.shape[:2])}
+    if np.isfinite(rates).any():
+        stats["acceptance_rate"] = (
+            np.ma.masked_invalid(rates).mean(-1).filled(1).reshape(theta.shape[:2])
+        )
+    steps = 1 if isinstance(target.family, Conjugate) else min(4 * theta.shape[-1], 200)
+    cost = heights.size * effort.thin * (steps / target.components / 2 + 10)
+    return Run(positions, stats, cost)

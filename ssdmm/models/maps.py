@@ -1,0 +1,166 @@
+"""Single maps between spaces of rows. Compositions and positive numbers travel as logarithms.
+
+``forward`` also returns each row's log Jacobian, taken between densities of the numbers
+themselves; on the simplex, of all parts but one.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+from scipy import linalg, special
+
+type Mapped = tuple[np.ndarray, np.ndarray | float]
+
+# Whitened features have this standard deviation, which puts them well inside the simplex.
+SPREAD = 0.5
+
+
+class Map(Protocol):
+    """One step of an embedding."""
+
+    def forward(self, rows: np.ndarray) -> Mapped: ...
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray: ...
+
+
+def close_logs(logs: np.ndarray) -> np.ndarray:
+    """Shift each row so that its exponentials sum to one, passing over NaN."""
+    logs = logs - np.fmax.reduce(logs, axis=-1, keepdims=True)
+    return logs - np.log(np.nansum(np.exp(logs), axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Closure:
+    """From amounts to log shares."""
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        with np.errstate(divide="ignore"):
+            return close_logs(np.log(rows)), 0.0
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        return np.exp(rows)
+
+
+@dataclass(frozen=True)
+class MinMax:
+    """Scales each feature into (0, 1), clipping new rows to the range seen in training."""
+
+    low: np.ndarray
+    high: np.ndarray
+    margin: float = 0.01
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        unit = np.clip((rows - self.low) / (self.high - self.low), 0, 1)
+        return self.margin + (1 - 2 * self.margin) * unit, 0.0
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        return rows  # Closure has lost each row's total, so rows stay shares.
+
+
+@dataclass(frozen=True)
+class LogRatios:
+    """From log shares to isometric log-ratios in the Helmert basis."""
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        parts = rows.shape[1]
+        return rows @ linalg.helmert(parts).T, -rows.sum(1) - np.log(parts) / 2
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        return close_logs(rows @ linalg.helmert(rows.shape[1] + 1))
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """From real numbers to log shares of one more part: the inverse of ``LogRatios``."""
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        logs = LogRatios().inverse(rows)
+        return logs, logs.sum(1) + np.log(logs.shape[1]) / 2
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        return LogRatios().forward(rows)[0]
+
+
+@dataclass(frozen=True)
+class Whiten:
+    """Centres and decorrelates, with the correlations shrunk by Ledoit and Wolf's rule."""
+
+    mean: np.ndarray
+    matrix: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: np.ndarray) -> Self:
+        from sklearn.covariance import ledoit_wolf
+
+        mean, sd = rows.mean(0), np.maximum(rows.std(0), np.finfo(float).tiny ** 0.25)
+        values, vectors = np.linalg.eigh(ledoit_wolf((rows - mean) / sd, assume_centered=True)[0])
+        root = (vectors / np.sqrt(np.maximum(values, 1e-8))) @ vectors.T
+        return cls(mean, SPREAD * root / sd[:, None])
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        return (rows - self.mean) @ self.matrix, float(np.linalg.slogdet(self.matrix)[1])
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.matrix.T, rows.T).T + self.mean
+
+
+@dataclass(frozen=True)
+class Softplus:
+    """From whitened to positive numbers: a shift of four deviations, bent to stay above zero."""
+
+    shift: float = 4.0
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        x = rows / SPREAD + self.shift
+        logs = np.where(x < -30, x, np.log(np.logaddexp(0, np.maximum(x, -30))))
+        return logs, (special.log_expit(x) - np.log(SPREAD)).sum(1)
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        positive = np.exp(rows)
+        return (rows + positive + np.log(special.exprel(-positive)) - self.shift) * SPREAD
+
+
+@dataclass(frozen=True)
+class Ratios:
+    """From log shares to the logarithms of their ratios to one part."""
+
+    reference: int
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        below = rows[:, self.reference]
+        return np.delete(rows, self.reference, axis=1) - below[:, None], -rows.shape[1] * below
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        return close_logs(np.insert(rows, self.reference, 0.0, axis=1))
+
+
+@dataclass(frozen=True)
+class SoftShares:
+    """From log shares to real numbers that are linear in the shares, except near zero.
+
+    Each share becomes ``y + knee * log y``, less the same for the reference part. A Gaussian on
+    the shares themselves would put mass outside the simplex.
+    """
+
+    reference: int
+    knee: np.ndarray
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        soft = np.exp(rows) + self.knee * rows
+        log_slope = np.logaddexp(0, np.log(self.knee) - rows)
+        jacobian = log_slope.sum(1) + np.logaddexp.reduce(-log_slope, axis=1)
+        return np.delete(soft - soft[:, [self.reference]], self.reference, axis=1), jacobian
+
+    def inverse(self, rows: np.ndarray) -> np.ndarray:
+        soft = np.insert(rows, self.reference, 0.0, axis=1)
+        # Newton's method finds the shift at which the shares sum to one. Their sum is convex in
+        # it, and this start has the largest share at one, so the steps only descend.
+        soft += 1 - soft.max(1, keepdims=True)
+        for _ in range(100):
+            omega = special.wrightomega(soft / self.knee - np.log(self.knee))
+            excess = (self.knee * omega).sum(1, keepdims=True) - 1
+            if np.abs(excess).max(initial=0) < 1e-13:
+                break
+            soft -= excess / (omega / (1 + omega)).sum(1, keepdims=True)
+        return close_logs(soft / self.knee - omega)
