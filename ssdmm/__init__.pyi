@@ -7,9 +7,10 @@ from .estimators.classifier import MixtureClassifier as MixtureClassifier
 from .estimators.images import ImageClassifier as ImageClassifier
 from .estimators.mixture import Mixture as Mixture
 from .estimators.occlusion import occlusion_map as occlusion_map
+from .estimators.reduction import Reduction as Reduction
 from .estimators.sgs import SGSClassifier as SGSClassifier
+from .estimators.simplex import SimplexMap as SimplexMap
 from .estimators.storage import load as load
+from .inference.gibbs import GibbsStep as GibbsStep
 from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet
 from .models.priors import Priors as Priors
-from .estimators.simplex import SimplexMap as SimplexMap
-from .inference.gibbs import GibbsStep as GibbsStep

@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from ssdmm.errors import InputError, listing
+from ssdmm.estimators.predictions import prediction_table
+from ssdmm.estimators.reduction import Reduction
 from ssdmm.estimators.storage import Saveable
 from ssdmm.features.extraction import Extraction, TextureFeatures, describe
 from ssdmm.features.readers import Source, as_sources
@@ -27,10 +29,12 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
     ----------
     features : transformer with ``extract``, default ``TextureFeatures()``
     classifier : estimator, default ``MixtureClassifier(embed="whiten")``
+    reduction : transformer, default ``Reduction()``
+        Applied between the two. By default, a set of 64 features or fewer passes unchanged.
 
     Attributes
     ----------
-    features_, classifier_ : the fitted copies
+    features_, reduction_, classifier_ : the fitted copies
     classes_ : array
     settings_ : dict
         What decided the training features. Predicting with any others is refused.
@@ -40,11 +44,12 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
     skipped_by_class_ : dict
     """
 
-    _stored = ("features_", "classifier_", "classes_", "settings_", "own_masks_")
+    _stored = ("features_", "reduction_", "classifier_", "classes_", "settings_", "own_masks_")
 
-    def __init__(self, features: Any = None, classifier: Any = None) -> None:
+    def __init__(self, features: Any = None, classifier: Any = None, reduction: Any = None) -> None:
         self.features = features
         self.classifier = classifier
+        self.reduction = reduction
 
     def fit(
         self, images: Iterable[Source], y: Any, groups: Any = None, masks: Iterable | None = None
@@ -57,14 +62,16 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
             if given is not None and len(given) != len(images):
                 raise InputError(f"There are {len(images)} images but {len(given)} {name}.")
         features = TextureFeatures() if self.features is None else clone(self.features)
-        found = _fit(features, images, y, groups).extract(images, masks)
+        found = features.fit(images, y, **_grouped(features, groups)).extract(images, masks)
         self.skipped_, self.flagged_ = found.skipped, found.flagged
         self.skipped_by_class_ = report_skipped(found.skipped, images, y)
         found.warn(images)
         rows = found.table.index.to_numpy()
-        self.classifier_ = _fit(
-            self._new_classifier(), found.table, y[rows], None if groups is None else groups[rows]
-        )
+        y, groups = y[rows], None if groups is None else groups[rows]
+        self.reduction_ = Reduction() if self.reduction is None else clone(self.reduction)
+        table = self.reduction_.fit_transform(found.table, y, **_grouped(self.reduction_, groups))
+        classifier = self._new_classifier()
+        self.classifier_ = classifier.fit(table, y, **_grouped(classifier, groups))
         self.features_, self.settings_ = features, _settings(features)
         self.own_masks_ = masks is not None and all(mask is not None for mask in masks)
         self.classes_ = self.classifier_.classes_
@@ -101,20 +108,12 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
         and the reasons ``skipped`` and ``flagged``. A skipped image has no label or numbers.
         """
         found = self._extract(as_sources(images), masks)
-        model, table = self.classifier_, found.table
-        columns: dict[str, Any] = {"label": []} | {f"p_{name}": [] for name in self.classes_}
-        if len(table):
-            columns["label"] = model.predict(table)
-            by_class = {"p": model.predict_proba(table)}
-            if hasattr(model, "predict_interval"):
-                by_class["lower"], by_class["upper"] = model.predict_interval(table, prob)
-            for kind, values in by_class.items():
-                columns |= {f"{kind}_{c}": v for c, v in zip(self.classes_, values.T, strict=True)}
-            if hasattr(model, "novelty"):
-                columns["novelty"] = model.novelty(table)
-        return with_every_row(
-            pd.DataFrame(columns, index=table.index), found.skipped, found.flagged
-        )
+        if len(found.table):
+            table = prediction_table(self.classifier_, self.reduction_.transform(found.table), prob)
+        else:
+            columns = ["label", *(f"p_{name}" for name in self.classes_)]
+            table = pd.DataFrame(columns=columns, dtype=float)
+        return with_every_row(table, found.skipped, found.flagged)
 
     @property
     def converged_(self) -> bool:
@@ -135,7 +134,8 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
 
     def _table(self, images: Iterable[Source], masks: Iterable | None) -> pd.DataFrame:
         images = as_sources(images)
-        return self._extract(images, masks).complete(images)
+        table = self._extract(images, masks).complete(images)
+        return self.reduction_.transform(table)
 
     def _extract(self, images: list, masks: Iterable | None) -> Extraction:
         check_is_fitted(self, "classifier_")
@@ -176,9 +176,8 @@ def with_every_row(
     return table
 
 
-def _fit(estimator: Any, X: Any, y: np.ndarray, groups: np.ndarray | None) -> Any:
-    grouped = {"groups": groups} if has_fit_parameter(estimator, "groups") else {}
-    return estimator.fit(X, y, **grouped)
+def _grouped(estimator: Any, groups: np.ndarray | None) -> dict[str, Any]:
+    return {"groups": groups} if has_fit_parameter(estimator, "groups") else {}
 
 
 def _settings(features: Any) -> dict[str, Any]:

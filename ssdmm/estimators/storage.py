@@ -33,6 +33,7 @@ CLASSES = {
     "Mixture": "ssdmm.estimators.mixture:Mixture",
     "MixtureClassifier": "ssdmm.estimators.classifier:MixtureClassifier",
     "Priors": "ssdmm.models.priors:Priors",
+    "Reduction": "ssdmm.estimators.reduction:Reduction",
     "SimplexMap": "ssdmm.estimators.simplex:SimplexMap",
     "Calibration": "ssdmm.estimators.calibration:Calibration",
     "Diagnostics": "ssdmm.inference.diagnostics:Diagnostics",

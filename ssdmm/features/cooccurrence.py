@@ -1,6 +1,5 @@
 """Grey-level co-occurrence matrices, and their statistics as the IBSI defines them."""
 
-from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -37,24 +36,23 @@ def cooccurrence_features(
         raise InputError("Grey levels must run from 1 to n_levels, which is at most 1024.")
     if distance < 1:
         raise InputError(f"The distance must be at least 1 pixel, not {distance}.")
-    matrices = count_pairs(levels, n_levels, [distance])[0]
+    matrices = count_pairs(levels, n_levels, distance)
     matrices = matrices[matrices.any(axis=(1, 2))]
     if not len(matrices):
         raise InputError(f"The region holds no pair of pixels at distance {distance}.")
     return {name: float(values.mean()) for name, values in statistics(matrices).items()}
 
 
-def count_pairs(levels: np.ndarray, n_levels: int, distances: Sequence[int]) -> np.ndarray:
-    """Return symmetric counts by distance, direction and pair of levels, leaving out level 0.
+def count_pairs(levels: np.ndarray, n_levels: int, distance: int) -> np.ndarray:
+    """Return symmetric counts by direction and pair of levels, leaving out level 0.
 
     The directions are across, down to the right, down, and down to the left.
     """
     levels = np.ascontiguousarray(levels, dtype=np.int32)
-    counts = np.empty((len(distances), 4, n_levels + 1, n_levels + 1), np.int32)
-    for matrices, distance in zip(counts, distances, strict=True):
-        for direction, matrix in enumerate(matrices):
-            cooccurence(levels, direction, matrix, symmetric=True, distance=distance)
-    return counts[..., 1:, 1:]
+    counts = np.empty((4, n_levels + 1, n_levels + 1), np.int32)
+    for direction, matrix in enumerate(counts):
+        cooccurence(levels, direction, matrix, symmetric=True, distance=distance)
+    return counts[:, 1:, 1:]
 
 
 def statistics(counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -73,6 +71,7 @@ def statistics(counts: np.ndarray) -> dict[str, np.ndarray]:
     dissimilarity, contrast = difference @ gap, difference @ gap**2
     entropy, marginal_entropy = _entropy(flat), _entropy(marginal)
     information = np.maximum(2 * marginal_entropy - entropy, 0)
+    cross = ((p.reshape(-1, n, n) @ centred[..., None])[..., 0] * centred**2).sum(axis=1)
     varied = variance > 1e-12
     values = {
         "contrast": contrast,
@@ -87,6 +86,8 @@ def statistics(counts: np.ndarray) -> dict[str, np.ndarray]:
         "joint_average": mean,
         "joint_variance": variance,
         "dissimilarity": dissimilarity,
+        "cluster_tendency": 4 * variance - contrast,
+        "cluster_shade": 2 * (marginal * centred * centred**2).sum(axis=1) + 6 * cross,
     }
     return {name: value.reshape(counts.shape[:-2]) for name, value in values.items()}
 

@@ -17,9 +17,9 @@ from ssdmm.errors import InputError, listing
 from ssdmm.features import unet
 from ssdmm.features.cache import Arrays, cached, content_key
 from ssdmm.features.lungs import Lungs, MaskWarning, find_lungs
-from ssdmm.features.masks import mask_problem, read_mask, split_sides
+from ssdmm.features.masks import mask_problem, read_mask, split_sides, whole_image
 from ssdmm.features.readers import Source, Unusable, as_sources, name_of, read_image
-from ssdmm.features.texture import feature_names, glcm_features, named_set
+from ssdmm.features.texture import glcm_features, named_set
 from ssdmm.progress import progress_bar
 
 LUNG_MODES = ("learned", "threshold", "none", "outside")
@@ -110,7 +110,7 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         jobs = self.n_jobs if len(batches) > min(effective_n_jobs(self.n_jobs), 4) else 1
         work = (delayed(self._batch)(images[rows], masks[rows]) for rows in batches)
         results = chain.from_iterable(Parallel(jobs, return_as="generator")(work))
-        values = np.empty((len(images), len(names)))
+        values = np.empty((len(images), len(names)), np.float32)
         skipped, flagged = {}, {}
         bar = progress_bar(results, "Measuring texture", total=len(images), show=self.progress)
         for at, (row, problem) in enumerate(bar):
@@ -129,11 +129,11 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
             own = read_mask(mask, image.shape)
             found = Lungs(own, "" if self.lungs == "none" else mask_problem(own))
         elif self.lungs == "none":
-            return Lungs(split_sides(np.ones(image.shape, bool)), "")
+            return Lungs(whole_image(image.shape), "")
         else:
             found = find_lungs(image, "learned" if self.lungs == "outside" else self.lungs)
         if self.lungs == "outside" and found.mask.any() and not found.mask.all():
-            return Lungs(split_sides(found.mask == 0), found.problem)
+            return found._replace(mask=split_sides(found.mask == 0))
         return found
 
     def settings(self) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns."""
-        return np.array(feature_names(self.settings()["feature_set"]), dtype=object)
+        return np.array(named_set(self.settings()["feature_set"]).names, dtype=object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -175,10 +175,10 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
 
     def _measure(self, source: Source, mask: Source | None) -> Arrays:
         image = read_image(source)
-        region, problem = self.region(image, mask)
+        region, problem, turns = self.region(image, mask)
         if not region.any():
             raise Unusable("no lungs were found; for images of anything else, set lungs to 'none'")
-        values = glcm_features(image, region, self.feature_set)
+        values = glcm_features(np.rot90(image, turns), np.rot90(region, turns), self.feature_set)
         return {"values": np.array(list(values.values())), "problem": np.array(problem)}
 
 

@@ -4,6 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
@@ -13,8 +14,11 @@ from ssdmm.features.masks import label_sides, largest_piece, mask_problem
 from ssdmm.features.readers import Source, read_image
 from ssdmm.features.resampling import bounds, resize
 
+_FINEST = 1024
 _MARGIN = 0.12  # around the lungs in the closer view, as a share of their extent
 _MOST_DOUBT = 0.2
+_UPRIGHT = 2.0  # log odds
+_VIEW = (unet.SIZE, unet.SIZE)
 
 
 class MaskWarning(UserWarning):
@@ -22,10 +26,11 @@ class MaskWarning(UserWarning):
 
 
 class Lungs(NamedTuple):
-    """A mask, and why it is implausible (empty when it is not)."""
+    """A mask, why it is implausible (if it is), and the ``np.rot90`` turns to stand it upright."""
 
     mask: np.ndarray
     problem: str
+    turns: int = 0
 
 
 def segment_lungs(image: Source, method: str = "learned") -> np.ndarray:
@@ -35,7 +40,7 @@ def segment_lungs(image: Source, method: str = "learned") -> np.ndarray:
     The heart is left out. ``method`` is ``"learned"`` or the paper's ``"threshold"``. An
     implausible mask is returned as found, with a ``MaskWarning``.
     """
-    mask, problem = find_lungs(read_image(image), method)
+    mask, problem, _ = find_lungs(read_image(image), method)
     if problem:
         warnings.warn(f"Implausible lung mask: {problem}.", MaskWarning, stacklevel=2)
     return mask
@@ -53,29 +58,40 @@ def find_lungs(image: np.ndarray, method: str) -> Lungs:
 
 def learned_lungs(image: np.ndarray, weights: unet.Weights | None = None) -> Lungs:
     """Look at the whole film, then again at the lungs alone, without borders and labels."""
+    turns, rough = _first_look(resize(image, _VIEW), weights)
     mask = np.zeros(image.shape, np.uint8)
-    rough, _ = _look(image, weights)
-    if not (found := rough.max(axis=0) > 0.5).any():
+    if not (found := _tidied(rough).max(axis=0) > 0.5).any():
         return Lungs(mask, mask_problem(mask))
+    image = np.rot90(image, turns)
     closer = tuple(
         _widened(span, length / len(found), length)
         for span, length in zip(bounds(found), image.shape, strict=True)
     )
-    chances, doubt = _look(image[closer], weights)
-    mask[closer] = _enlarged(chances, mask[closer].shape)
+    chances, _ = unet.predict(resize(image[closer], _VIEW), weights)
+    doubt = (chances * (1 - chances)).sum() / max(chances.sum(), 1)  # 1 - the expected Dice
+    np.rot90(mask, turns)[closer] = _enlarged(_tidied(chances), image[closer].shape)
     unsure = "the outline of the lungs is unclear" if doubt > _MOST_DOUBT else ""
-    return Lungs(mask, mask_problem(mask) or unsure)
+    return Lungs(mask, mask_problem(mask) or unsure, turns)
 
 
-def _look(image: np.ndarray, weights: unet.Weights | None) -> tuple[np.ndarray, float]:
-    """Return each lung's chances around its largest piece, and their expected Dice shortfall."""
-    chances = unet.lung_probabilities(resize(image, (unet.SIZE, unet.SIZE)), weights)
-    doubt = float((chances * (1 - chances)).sum() / max(chances.sum(), 1))
+def _first_look(view: np.ndarray, weights: unet.Weights | None) -> tuple[int, np.ndarray]:
+    """Return the quarter turns that stand a film upright, and its lungs' chances once it is."""
+    chances, upright = unet.predict(view, weights)
+    if upright < _UPRIGHT:
+        looks = {turns: unet.predict(np.rot90(view, turns), weights) for turns in (1, 2, 3)}
+        turns = max(looks, key=lambda turns: looks[turns][1])
+        if looks[turns][1] > max(upright + _UPRIGHT, _UPRIGHT):
+            return turns, looks[turns][0]
+    return 0, chances
+
+
+def _tidied(chances: np.ndarray) -> np.ndarray:
+    """Keep each lung's largest piece, without holes."""
     for side in chances:
         piece = largest_piece(side > 0.5)
         side[ndimage.binary_erosion(piece)] = 1
         side[~ndimage.binary_dilation(piece)] = 0
-    return chances, doubt
+    return chances
 
 
 def _widened(span: slice, scale: float, length: int) -> slice:
@@ -85,7 +101,10 @@ def _widened(span: slice, scale: float, length: int) -> slice:
 
 
 def _enlarged(shares: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return label_sides([resize(side, shape) for side in shares])
+    """Return labels in ``shape``, with the outline drawn on a grid of at most ``_FINEST``."""
+    grid = tuple(min(length, _FINEST) for length in shape)
+    labels = Image.fromarray(label_sides([resize(side, grid) for side in shares]))
+    return np.array(labels.resize((shape[1], shape[0]), Image.Resampling.NEAREST))
 
 
 def _threshold(small: np.ndarray) -> np.ndarray:

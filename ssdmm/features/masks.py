@@ -33,6 +33,11 @@ def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
     return label_sides([resize(sides == side, shape) for side in (1, 2)])
 
 
+def whole_image(shape: tuple[int, ...]) -> np.ndarray:
+    """Return a mask of everything, whose sides are the two halves."""
+    return split_sides(np.ones(shape, bool))
+
+
 def split_sides(inside: np.ndarray) -> np.ndarray:
     """Label a region 1 and 2 on either side of the emptiest column near its middle."""
     _, columns = bounds(inside)

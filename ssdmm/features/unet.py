@@ -38,8 +38,8 @@ def wiring(x: Any, layer: Callable[[str, Any, int], Any], enlarge: Callable[[Any
     return x
 
 
-def lung_probabilities(view: np.ndarray, weights: Weights | None = None) -> np.ndarray:
-    """Return the chance of the lung on the left of a ``SIZE`` square view, then of the other."""
+def predict(view: np.ndarray, weights: Weights | None = None) -> tuple[np.ndarray, float]:
+    """Return maps of the chance of each lung, and the log odds that a square view is upright."""
     layers = weights or shipped_weights()
 
     def convolve(name: str, x: np.ndarray, stride: int) -> np.ndarray:
@@ -55,7 +55,8 @@ def lung_probabilities(view: np.ndarray, weights: Weights | None = None) -> np.n
         lambda name, x, stride: np.maximum(convolve(name, x, stride), 0),
         lambda x: x.repeat(2, axis=0).repeat(2, axis=1),
     )
-    return expit(np.moveaxis(convolve("head", hidden, 1), -1, 0))
+    logits = np.moveaxis(convolve("head", hidden, 1), -1, 0)
+    return expit(logits[:2]), float(logits[2].mean()) if len(logits) > 2 else 9.0
 
 
 @cache

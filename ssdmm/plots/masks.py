@@ -26,7 +26,7 @@ def mask_overlay(
     Also returns why the mask is implausible, or an empty string.
     """
     pixels = read_image(image)
-    region, problem = (features or TextureFeatures()).region(pixels, mask)
+    region, problem, _ = (features or TextureFeatures()).region(pixels, mask)
     shape = tuple(max(1, round(side * 512 / max(pixels.shape))) for side in pixels.shape)
     picture = np.repeat(np.rint(255 * resize(pixels, shape)).astype(np.uint8)[..., None], 3, axis=2)
     for side, colour in _COLOURS.items():
