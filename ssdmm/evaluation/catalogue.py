@@ -6,12 +6,14 @@ from operator import methodcaller
 from typing import Any
 
 from sklearn.dummy import DummyClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import ssdmm
 from ssdmm.errors import InputError, listing
 from ssdmm.evaluation.fitting import Variant
 from ssdmm.evaluation.references import FilledParts, MatchedClusters, TunedSVM
+from ssdmm.features import networks
 
 FAMILIES = {
     "GMM": "gaussian",
@@ -28,6 +30,7 @@ DEFAULT_MODELS = [*PAPER_MODELS, "LNMM-ML", "LNMM-B", "SVM", "Majority"]
 _KNOWN = [*MIXTURES, "SVM", "Majority", "SGS", "SS"]
 _SPELLINGS = {name.lower(): name for name in _KNOWN} | {"logistic-normal": "LNMM-ML"}
 _NETWORK = re.compile(r"(SGS|SS)(?:\[(.+)\])?", re.I)
+_CONJUGATE = ("GMM", "LNMM")
 _TAKE_ZEROS = ("dirichlet", "scaled-dirichlet", "ssd")
 
 
@@ -36,7 +39,7 @@ def model_names(names: str | Iterable[str]) -> list[str]:
     found = []
     for name in map(str.strip, names.split(",") if isinstance(names, str) else names):
         if network := _NETWORK.fullmatch(name):
-            ssdmm.features.networks.require()
+            networks.require()
             found.append(network[1].upper() + name[network.end(1) :])
         elif name.lower() in _SPELLINGS:
             found.append(_SPELLINGS[name.lower()])
@@ -50,12 +53,14 @@ def classifiers(
     mixture: dict[str, Any],
     network: dict[str, Any] | None = None,
     zeros: bool = False,
+    images: bool = False,
 ) -> dict[str, Any]:
     """Return the named classifiers, for ``cross_validate``.
 
     ``mixture`` holds the arguments of every mixture, ``embed`` among them; its ``method`` is that
     of the Bayesian ones. ``network`` holds those of SGS and SS. With ``zeros``, a model that
-    cannot take zeros and blanks gets them replaced.
+    cannot take zeros and blanks gets them replaced. With ``images``, the mixtures get the
+    features through a ``Reduction``, as in ``ImageClassifier``.
     """
     models: dict[str, Any] = {}
     for name in names:
@@ -68,12 +73,16 @@ def classifiers(
         else:
             model = ssdmm.MixtureClassifier(**_arguments(name, mixture))
             exact = model.embed == "closure" and model.family in _TAKE_ZEROS
-            models[name] = _filled(model, zeros and not exact)
+            models[name] = _filled(_reduced(model, images), zeros and not exact)
     return models
 
 
 def clusterers(
-    names: list[str], mixture: dict[str, Any], classes: int | None = None, zeros: bool = False
+    names: list[str],
+    mixture: dict[str, Any],
+    classes: int | None = None,
+    zeros: bool = False,
+    images: bool = False,
 ) -> dict[str, Any]:
     """Return the mixtures among the names, to be fitted without labels.
 
@@ -86,9 +95,17 @@ def clusterers(
         arguments = _arguments(name, mixture)
         model.set_params(**{key: arguments[key] for key in model.get_params() if key in arguments})
         if classes:
-            model = MatchedClusters(model.set_params(n_components=classes))
+            density = not images and model.embed != "minmax"
+            model = MatchedClusters(
+                _reduced(model.set_params(n_components=classes), images), density
+            )
         models[name] = _filled(model, zeros)
     return models
+
+
+def control() -> dict[str, Any]:
+    """Return the model for the texture outside the lungs, which some images may lack."""
+    return {"Outside the lungs": make_pipeline(SimpleImputer(), ssdmm.Reduction(), TunedSVM())}
 
 
 def is_compositional(mixture: dict[str, Any]) -> bool:
@@ -98,7 +115,8 @@ def is_compositional(mixture: dict[str, Any]) -> bool:
 
 def _arguments(name: str, mixture: dict[str, Any]) -> dict[str, Any]:
     family, _, kind = name.rpartition("-")
-    method = "ml" if kind == "ML" else mixture.get("method", "nuts")
+    sampler = "gibbs" if family in _CONJUGATE else "nuts"
+    method = "ml" if kind == "ML" else mixture.get("method", sampler)
     fixed = {"n_jobs": 1, "progress": False, "random_state": None}
     return fixed | mixture | {"family": FAMILIES[family], "method": method}
 
@@ -107,10 +125,14 @@ def _network(match: re.Match, names: list[str], network: dict[str, Any]) -> Any:
     partner = "SGS" + match[0][match.end(1) :]
     if match[1] == "SS" and partner in names:
         return Variant(partner, methodcaller("with_kernel", "linear"))
-    arguments = {"progress": False, "random_state": None} | network
+    arguments: dict[str, Any] = {"progress": False, "random_state": None} | network
     if match[2]:
         arguments["backbone"] = match[2]
     return ssdmm.SGSClassifier(kernel="linear" if match[1] == "SS" else "gaussian", **arguments)
+
+
+def _reduced(model: Any, needed: bool) -> Any:
+    return make_pipeline(ssdmm.Reduction(), model) if needed else model
 
 
 def _filled(model: Any, needed: bool) -> Any:

@@ -42,7 +42,7 @@ def find_copies(data: Dataset, compositional: bool = True, progress: bool = True
             f"Copies are sought among at most {MOST_IMAGES} images, not {len(data)}. "
             "Name the patients in a manifest, and pass --ignore-copies."
         )
-    settings = (version("ssdmm"), matching.AGREEMENT, np.ravel(data.y).tolist())
+    settings = (version("ssdmm"), matching.AGREEMENT, np.asarray(data.y).tolist())
     key = joblib.hash((fingerprint(data.X), settings))
     return cached("copies", key, lambda: {"of": _image_copies(data.X, data.y, progress)})["of"]
 

@@ -87,7 +87,7 @@ def prepare(data: Dataset, models: dict[str, Any], extractor: Any, progress: boo
     if skipped:
         notes.append(f"{len(skipped)} unusable images were left out for every model: {reasons}.")
     usable = data.subset([row for row in range(len(data)) if row not in skipped])
-    if lost := sorted(set(np.ravel(data.y)) - set(np.ravel(usable.y))):
+    if lost := np.setdiff1d(np.asarray(data.y), np.asarray(usable.y)).tolist():
         raise InputError(f"No image of class {listing(lost)} can be used: {reasons}.")
     return Inputs(usable, table, extractor, left_out, notes)
 

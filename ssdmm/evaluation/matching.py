@@ -33,7 +33,9 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
     A film that lies tilted on black is straightened to fill the square, as its original does.
     """
     side = 2 * SIDE
-    picture = (255 * cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA)).astype(np.uint8)
+    picture: np.ndarray = (
+        255 * cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA)
+    ).astype(np.uint8)
     if (lit := cv2.findNonZero(_content(picture))) is not None:
         box = cv2.minAreaRect(lit)
         if 5 < box[2] % 90 < 85 and 0.1 < np.prod(box[1]) / side**2 < 0.7:
@@ -125,9 +127,9 @@ def _proposals(points: Sequence[Keypoints]) -> Iterator[tuple[int, int, np.ndarr
     for first, (count, end) in enumerate(zip(counts, np.cumsum(counts), strict=True)):
         if not count:
             continue
-        near = index.knnSearch(vectors[end - count : end], _NEIGHBOURS + 1, params={"checks": 64})[
-            0
-        ]
+        near: np.ndarray = index.knnSearch(
+            vectors[end - count : end], _NEIGHBOURS + 1, params={"checks": 64}
+        )[0]
         partners, votes = np.unique(owner[near][owner[near] != first], return_counts=True)
         for rank in np.argsort(-votes, kind="stable")[:_PARTNERS]:
             if votes[rank] >= _VOTES:

@@ -23,6 +23,9 @@ from sklearn.utils.metaestimators import available_if
 from ssdmm.errors import InputError
 from ssdmm.evaluation.splits import k_fold, most_folds
 
+MOST_SVM_ROWS = 50_000
+_TUNING_ROWS = 600  # Of each class, on each side of an inner fold.
+
 
 class TunedSVM(ClassifierMixin, BaseEstimator):
     """A Gaussian-kernel SVM whose cost, width and probabilities come from inner folds by group.
@@ -37,6 +40,8 @@ class TunedSVM(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Choose the settings, then calibrate and fit on all the rows."""
+        if len(y) > MOST_SVM_ROWS:
+            raise InputError(f"The SVM trains on at most {MOST_SVM_ROWS} rows, not {len(y)}.")
         folds = min(3, most_folds(y, groups))
         if folds > 1:
             inner = [(s.train, s.test) for s in k_fold(y, groups, folds, 1, self.random_state or 0)]
@@ -46,8 +51,9 @@ class TunedSVM(ClassifierMixin, BaseEstimator):
         model = make_pipeline(first, StandardScaler(), SVC(class_weight="balanced"))
         grid = {"svc__C": [1, 10, 100], "svc__gamma": [g / np.shape(X)[1] for g in (0.03, 0.2, 1)]}
         scoring = "roc_auc" if len(np.unique(y)) == 2 else "balanced_accuracy"
+        thinned = [[_thinned(rows, np.asarray(y)) for rows in fold] for fold in inner]
         search = GridSearchCV(
-            model, grid, scoring=scoring, cv=inner, refit=False, error_score="raise", n_jobs=1
+            model, grid, scoring=scoring, cv=thinned, refit=False, error_score="raise", n_jobs=1
         )
         model.set_params(**search.fit(X, y).best_params_)
         self.model_ = CalibratedClassifierCV(model, cv=inner, ensemble=False, n_jobs=1).fit(X, y)
@@ -66,11 +72,13 @@ class TunedSVM(ClassifierMixin, BaseEstimator):
 class MatchedClusters(ClassifierMixin, BaseEstimator):
     """Clusters found without labels, then matched one to one with the classes.
 
-    The matching uses the training rows, so held-out accuracy does not gain from it.
+    The matching uses the training rows, so held-out accuracy does not gain from it. With
+    ``density``, the clusterer's ``score_samples`` is passed on.
     """
 
-    def __init__(self, clusterer: Any) -> None:
+    def __init__(self, clusterer: Any, density: bool = False) -> None:
         self.clusterer = clusterer
+        self.density = density
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the clusterer, which must have one cluster a class, and name its clusters."""
@@ -85,9 +93,9 @@ class MatchedClusters(ClassifierMixin, BaseEstimator):
         """Return the class that each row's cluster stands for."""
         return self.names_[self.clusterer_.predict(X)]
 
-    @available_if(lambda self: getattr(self.clusterer, "embed", None) != "minmax")
+    @available_if(lambda self: self.density)
     def score_samples(self, X: Any) -> np.ndarray:
-        """Return each row's log density, which ``minmax`` does not define."""
+        """Return each row's log density."""
         return self.clusterer_.score_samples(X)
 
 
@@ -113,6 +121,11 @@ class FilledParts(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         size = shares.notna().mul(self.typical_).sum(axis=1)
         shares = _closed(shares.mul(size, axis=0).fillna(self.typical_))
         return _closed(shares.mask(shares == 0, self.floor_, axis=1))
+
+
+def _thinned(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+    shuffled = pd.Series(rows).sample(frac=1, random_state=0).to_numpy()
+    return pd.Series(shuffled).groupby(y[shuffled]).head(_TUNING_ROWS).to_numpy()
 
 
 def _closed(X: Any) -> pd.DataFrame:

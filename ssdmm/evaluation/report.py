@@ -67,7 +67,7 @@ def _page(study: Study, tables: dict[str, pd.DataFrame]) -> str:
     scored = [model for model in results.models if results.finished(model)]
     classified = scored if results.y is not None else []
     runs = dict(list(tables["runs"].groupby("model", sort=False)))
-    sampled = tables["convergence"].dropna(subset="rhat")
+    sampled = tables["convergence"].dropna(subset=["rhat", "ess"], how="all")
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )

@@ -18,7 +18,6 @@ from ssdmm.evaluation.datasets import Dataset
 from ssdmm.evaluation.inputs import Inputs, prepare
 from ssdmm.evaluation.metrics import positive_class
 from ssdmm.evaluation.protocol import FOLDS, Protocol
-from ssdmm.evaluation.references import TunedSVM
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.splits import Split
 from ssdmm.files import PathLike
@@ -104,9 +103,10 @@ def benchmark(
     clustering : whether to fit the mixtures without labels as well.
     resume : a folder that keeps each finished fit for the next run.
     """
-    mixture = {"embed": "closure" if data.kind == "table" else "whiten"} | (mixture or {})
+    images = data.kind == "images"
+    mixture = {"embed": "whiten" if images else "closure"} | (mixture or {})
     names = catalogue.model_names(catalogue.DEFAULT_MODELS if models is None else models)
-    compositional = data.kind == "table" and catalogue.is_compositional(mixture)
+    compositional = not images and catalogue.is_compositional(mixture)
     zeros = compositional and not (np.asarray(data.X) > 0).all()
     if data.y is None:
         _check_unlabelled(data, [] if models is None else names, mixture)
@@ -115,7 +115,7 @@ def benchmark(
         if len(classes := np.unique(data.y)) < 2:
             raise InputError(f"{data.source} has only the class {classes[0]}. Give it another.")
         positive = positive_class(classes, positive)
-        chosen = catalogue.classifiers(names, mixture, network, zeros)
+        chosen = catalogue.classifiers(names, mixture, network, zeros, images)
     if not (chosen := chosen | dict(estimators or {})):
         raise InputError("Name at least one model.")
     asked = protocol or Protocol()
@@ -154,13 +154,13 @@ def benchmark(
         naive = replace(protocol, repeats=1).splits(data, None)
         if any(np.isin(groups[split.test], groups[split.train]).any() for split in naive):
             study.naive = run("Naive split", inputs, chosen, naive, None)
-    if audits and data.kind == "images":
+    if audits and images:
         with _timed(seconds, "Features outside the lungs"):
             outside = inputs.outside_lungs()
         if outside:
-            study.control = run("Control", outside, {"Outside the lungs": TunedSVM()}, first)
+            study.control = run("Control", outside, catalogue.control(), first)
     if clustering and data.y is not None:
-        unsupervised = catalogue.clusterers(names, mixture, len(results.classes), zeros)
+        unsupervised = catalogue.clusterers(names, mixture, len(results.classes), zeros, images)
         if unsupervised:
             study.clustering = run("Clustering", inputs, unsupervised, first)
     return study

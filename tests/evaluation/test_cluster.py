@@ -4,9 +4,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 from ssdmm import InputError
+from ssdmm.cli import main
 from ssdmm.evaluation import cross_validate, k_fold, workers
 
 distributed = pytest.importorskip("distributed")
@@ -49,3 +51,30 @@ def test_without_dask_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"ssdmm\[dask\]"), workers("unused"):
         pass
+
+
+def test_the_command_gives_the_same_results_on_a_cluster(address, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for row in range(90):
+        path = tmp_path / "data" / "ab"[row % 2] / f"{row}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.binomial(20 + 5 * (row % 2), 0.5, (32, 32)).astype(np.uint8)).save(path)
+    narrow = "--models SVM --folds 2 --repeats 1 --features paper --lungs none"
+    for name, where in {"remote": ["--scheduler", address], "local": ["--jobs", "1"]}.items():
+        monkeypatch.setenv("SSDMM_CACHE", str(tmp_path / f"{name}-cache"))
+        with pytest.raises(SystemExit, match="0"):
+            main(
+                [
+                    "benchmark",
+                    str(tmp_path / "data"),
+                    "--out",
+                    str(tmp_path / name),
+                    *narrow.split(),
+                    *where,
+                ]
+            )
+    assert not (tmp_path / "remote-cache" / "texture").exists()  # The workers measured the images.
+    remote, local = (
+        pd.read_csv(tmp_path / name / "predictions.csv") for name in ("remote", "local")
+    )
+    pd.testing.assert_frame_equal(remote, local)

@@ -1,0 +1,119 @@
+"""``ssdmm benchmark``."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from ssdmm.cli import options
+from ssdmm.cli.messages import say, show
+from ssdmm.errors import InputError
+
+_SHOWN = ["accuracy", "auc", "naive_accuracy", "log_density"]
+
+
+def benchmark(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where the report and its tables go.")],
+    models: Annotated[
+        str | None,
+        Option(
+            metavar="A,B",
+            help="GMM, Gamma-MM, DMM, SDMM, SSDMM or LNMM, with -ML or -B; SVM; Majority; SGS; SS; "
+            "SGS[BACKBONE].  [default: all but Gamma-MM-B, SGS and SS]",
+        ),
+    ] = None,
+    folds: Annotated[
+        int | None, Option(min=2, metavar="N", help="[default: the manifest's split, or 10]")
+    ] = None,
+    repeats: Annotated[
+        int | None, Option(min=1, metavar="N", help="[default: 10, or 1 for a manifest's split]")
+    ] = None,
+    hold_out: Annotated[
+        float | None, Option(metavar="SHARE", help="Test on this share, instead of on folds.")
+    ] = None,
+    positive: options.Positive = None,
+    label: options.Label = None,
+    group: options.Group = None,
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    below_limit: options.BelowLimit = None,
+    features: options.Features = None,
+    lungs: options.Lungs = None,
+    masks: options.Masks = None,
+    components: options.Components = None,
+    embed: options.Embed = None,
+    method: Annotated[
+        Literal["nuts", "gibbs", "laplace"] | None,
+        Option(help="How to fit the -B models.  [default: nuts; gibbs for GMM and LNMM]"),
+    ] = None,
+    draws: options.Draws = None,
+    tune: options.Tune = None,
+    chains: options.Chains = None,
+    epochs: options.Epochs = None,
+    weights: options.Weights = None,
+    fine_tune: options.FineTune = False,
+    copies: options.Copies = True,
+    audits: Annotated[
+        bool, Option(help="Also score a naive split, and a control outside the lungs.")
+    ] = True,
+    clustering: Annotated[bool, Option(help="Also fit the mixtures without labels.")] = True,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Compare models on folds that never divide a patient. Run it again to resume."""
+    from ssdmm import evaluation
+    from ssdmm.cli import building
+    from ssdmm.evaluation import report
+    from ssdmm.evaluation.audits import findings
+
+    dataset = evaluation.load_dataset(
+        data,
+        label=label,
+        group=group,
+        columns=columns,
+        composition=options.is_composition(embed),
+        masks=masks,
+        sheet=sheet,
+        decimal=decimal,
+        below_limit=below_limit,
+    )
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give --out a folder.")
+    if dataset.source.resolve() in [(out / f"{name}.csv").resolve() for name in report.TABLES]:
+        raise InputError(f"The report would overwrite {dataset.source}. Give --out another folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    say(*dataset.notes)
+    extractor = None
+    if dataset.kind == "images":
+        extractor = building.feature_extractor(features, lungs, jobs=jobs, seed=seed)
+        dataset = building.settle_masks(dataset, extractor, folder=masks, lungs=lungs)
+    sampling = options.given(method=method, draws=draws, tune=tune, chains=chains)
+    with evaluation.workers(scheduler, jobs):
+        study = evaluation.benchmark(
+            dataset,
+            models,
+            evaluation.Protocol(folds, repeats, hold_out, seed=seed),
+            features=extractor,
+            mixture=sampling
+            | options.given(embed=embed, n_components=options.parse_components(components)),
+            network=options.given(epochs=epochs, weights=weights, fine_tune=fine_tune or None),
+            positive=positive,
+            copies=copies,
+            audits=audits,
+            clustering=clustering,
+            resume=out / ".fits",
+        )
+    table = evaluation.write_report(study, out)
+
+    detected = study.results.positive
+    show(f"Scored by {study.protocol}." + (f" Positive class: {detected}." if detected else ""))
+    show(table.filter(["model", *_SHOWN]).to_string(index=False, float_format="%.3f", na_rep=""))
+    say(*study.notes[len(dataset.notes) :])
+    for finding in findings(study, table):
+        show(f"{finding.title}: {finding.text}")
+    show(f"Wrote {out / report.PAGE} and results.csv beside it.")
+    if (table["failed_fits"] == table["fits"]).all():
+        raise InputError(f"Every fit failed. {study.results.fits[0].error}")
