@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ssdmm.errors import InputError, listing
+from ssdmm.models.embedding import COMPOSITIONAL
 
 if TYPE_CHECKING:
     from ssdmm.estimators.mixture import Mixture
@@ -29,14 +30,21 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def fitted_columns(mixture: "Mixture") -> list[str]:
+    """Return the columns that a mixture was fitted to, refusing anything but a fitted mixture."""
+    if not hasattr(mixture, "profiles") or not hasattr(mixture, "columns_"):
+        raise InputError("Plot a fitted Mixture; a classifier has one a class, in its mixtures_.")
+    return list(mixture.columns_)
+
+
 def is_composition(mixture: "Mixture") -> bool:
     """Tell whether the mixture's rows are parts of a whole."""
-    return mixture.embed in ("closure", "logratio")
+    return mixture.embed in COMPOSITIONAL
 
 
 def named_rows(mixture: "Mixture", X: Any) -> pd.DataFrame:
     """Return rows under the mixture's names for its parts, closed if they are compositions."""
-    parts = list(mixture.parts_)
+    parts = fitted_columns(mixture)
     if isinstance(X, pd.DataFrame) and set(parts) <= set(X.columns):
         X = X[parts]
     values = np.asarray(X, dtype=float)

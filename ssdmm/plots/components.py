@@ -7,7 +7,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ssdmm.errors import InputError
-from ssdmm.plots.common import axes, chosen_parts, colour, is_composition, literal
+from ssdmm.plots.common import (
+    axes,
+    chosen_parts,
+    colour,
+    fitted_columns,
+    is_composition,
+    literal,
+    named_rows,
+)
 
 if TYPE_CHECKING:
     from ssdmm.estimators.mixture import Mixture
@@ -19,9 +27,16 @@ def plot_profiles(
     prob: float = 0.9,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each component's typical row with credible intervals, for at most 30 parts."""
+    """Draw each component's typical row with credible intervals, for at most 30 parts.
+
+    Features that are no composition are shown in standard deviations of the training rows.
+    """
+    columns = fitted_columns(mixture)
     table = mixture.profiles(prob).set_index(["component", "part"])
-    means = table["mean"].unstack()[list(mixture.parts_)]
+    if not is_composition(mixture):
+        rows = named_rows(mixture, mixture.training_)
+        table = table.sub(rows.mean(), axis=0, level="part").div(rows.std(), axis=0, level="part")
+    means = table["mean"].unstack()[columns]
     parts = chosen_parts(means, parts, 30)
     ax = axes(ax, 7, 1.4 + len(parts) * (0.16 + 0.04 * len(means)))
     places = np.arange(len(parts))
@@ -36,7 +51,7 @@ def plot_profiles(
     if is_composition(mixture) and shown.max() > 50 * shown[shown > 0].min():
         ax.set_xscale("log")
     ax.set_yticks(places, map(literal, parts))
-    quantity = "share" if is_composition(mixture) else "value"
+    quantity = "share" if is_composition(mixture) else "standardised value"
     ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel=f"typical {quantity}, with {prob:.0%} interval")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return ax

@@ -26,7 +26,7 @@ def plot_predictive(
     """
     observed = named_rows(mixture, X)
     drawn = mixture.sample_prior(10_000) if prior else mixture.sample(10_000)
-    drawn = named_rows(mixture, drawn[0] if isinstance(drawn, tuple) else drawn)
+    drawn = named_rows(mixture, drawn[0])
     parts = chosen_parts(observed, parts, 15)
     columns = min(4, len(parts) + 1)
     lines = ceil((len(parts) + 1) / columns)

@@ -131,7 +131,7 @@ def _draw_density(ax: Axes, mixture: "Mixture", parts: list[str]) -> None:
     mesh = np.meshgrid(*np.linspace(low - 0.2 * (high - low), high + 0.2 * (high - low), 90).T)
     grid = softmax(np.stack([*mesh, np.zeros_like(mesh[0])], axis=-1), axis=-1)
     points = np.vstack([grid.reshape(-1, 3), draws / draws.sum(axis=1, keepdims=True)])
-    if len(mixture.parts_) == 3:
+    if len(mixture.columns_) == 3:
         log_density = mixture.score_samples(_in_fitted_order(mixture, points, parts))
     else:
         smooth = gaussian_kde(ratios.T, bw_method=0.15)
@@ -144,5 +144,5 @@ def _draw_density(ax: Axes, mixture: "Mixture", parts: list[str]) -> None:
 
 
 def _in_fitted_order(mixture: "Mixture", points: np.ndarray, parts: list[str]) -> Any:
-    frame = pd.DataFrame(points, columns=parts)[list(mixture.parts_)]
+    frame = pd.DataFrame(points, columns=parts)[list(mixture.columns_)]
     return frame if hasattr(mixture, "feature_names_in_") else frame.to_numpy()
