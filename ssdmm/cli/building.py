@@ -1,6 +1,7 @@
 """From options to the objects that they name."""
 
 import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ssdmm.cli.messages import say
@@ -78,6 +79,20 @@ def change_decision(
         refuse("The model is not a mixture classifier", **decision)
     elif decision:
         inner.set_params(**_decision(inner.classes_, **{"positive": inner.positive} | decision))
+
+
+def load_model(path: Path, jobs: int | None) -> Any:
+    """Return a saved model that uses these cores, whatever it was fitted with."""
+    import ssdmm
+
+    model = ssdmm.load(path)
+    if not hasattr(model, "predict_proba"):
+        raise InputError(f"{path} holds a {type(model).__name__}, which makes no predictions.")
+    inner = getattr(model, "classifier_", model)
+    for part in (inner, *getattr(inner, "mixtures_", ()), texture_of(model)):
+        if hasattr(part, "n_jobs"):
+            part.n_jobs = jobs or -1
+    return model
 
 
 def texture_of(model: Any) -> Any:

@@ -32,7 +32,6 @@ def features(
     """Measure images, and write a table with one row of features for each."""
     import pandas as pd
 
-    import ssdmm
     from ssdmm import evaluation
     from ssdmm.cli import building, outputs
 
@@ -46,7 +45,7 @@ def features(
         model = extractor = building.feature_extractor(features, lungs, jobs=jobs, seed=seed)
     else:
         options.refuse(f"{like} decides the features", features=features, lungs=lungs)
-        model = ssdmm.load(like)
+        model = building.load_model(like, jobs)
         if (extractor := getattr(model, "features_", None)) is None:
             raise InputError(f"{like} is not a mixture fitted to images, so it has no features.")
     dataset = building.settle_masks(dataset, model, folder=masks, lungs=lungs)

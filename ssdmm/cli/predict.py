@@ -49,7 +49,7 @@ def predict(
     from ssdmm.cli import building, outputs
     from ssdmm.evaluation.datasets import is_table_file
 
-    estimator = ssdmm.load(model)
+    estimator = building.load_model(model, jobs)
     building.change_decision(estimator, class_prior, threshold, positive)
     takes_images = isinstance(estimator, ssdmm.ImageClassifier | ssdmm.SGSClassifier)
     fitted_names = None if takes_images else getattr(estimator, "feature_names_in_", None)

@@ -12,7 +12,8 @@ def prediction_table(model: Any, X: Any, prob: float = 0.9) -> pd.DataFrame:
     if hasattr(model, "predict_interval"):
         by_class["lower"], by_class["upper"] = model.predict_interval(X, prob)
     classes = getattr(model, "classes_", range(by_class["p"].shape[1]))
-    columns = {"label": model.predict(X)}
+    decide = getattr(model, "decide", None)
+    columns = {"label": decide(by_class["p"]) if decide else model.predict(X)}
     for kind, values in by_class.items():
         columns |= {f"{kind}_{name}": v for name, v in zip(classes, values.T, strict=True)}
     if hasattr(model, "novelty"):

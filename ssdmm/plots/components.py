@@ -29,30 +29,38 @@ def plot_profiles(
 ) -> Axes:
     """Draw each component's typical row with credible intervals, for at most 30 parts.
 
-    Features that are no composition are shown in standard deviations of the training rows.
+    Shares of very different sizes are shown as multiples of each part's median, and features that
+    are no composition in standard deviations from their means.
     """
-    columns = fitted_columns(mixture)
+    fitted_columns(mixture)
+    rows = named_rows(mixture, mixture.training_)
+    parts = chosen_parts(rows, parts, 30)
     table = mixture.profiles(prob).set_index(["component", "part"])
-    if not is_composition(mixture):
-        rows = named_rows(mixture, mixture.training_)
+    components, usual = table.index.unique("component"), rows[rows > 0].median()
+    quantity, names = "share", [literal(part) for part in parts]
+    relative = is_composition(mixture) and usual[parts].max() > 30 * usual[parts].min()
+    if relative:
+        table = table.div(usual, axis=0, level="part")
+        quantity = "share, as a multiple of the median (in brackets)"
+        names = [f"{literal(part)} ({100 * usual[part]:.3g}%)" for part in parts]
+    elif not is_composition(mixture):
         table = table.sub(rows.mean(), axis=0, level="part").div(rows.std(), axis=0, level="part")
-    means = table["mean"].unstack()[columns]
-    parts = chosen_parts(means, parts, 30)
-    ax = axes(ax, 7, 1.4 + len(parts) * (0.16 + 0.04 * len(means)))
+        quantity = "standardised value"
+    ax = axes(ax, 7, 1.4 + len(parts) * (0.16 + 0.04 * len(components)))
     places = np.arange(len(parts))
-    for number, component in enumerate(means.index):
+    for number, component in enumerate(components):
         profile = table.loc[component].loc[parts]
-        at = places + 0.7 * ((number + 0.5) / len(means) - 0.5)
+        at = places + 0.7 * ((number + 0.5) / len(components) - 0.5)
         ax.hlines(at, profile["lower"], profile["upper"], color=colour(number))
         ax.plot(profile["mean"], at, "o", ms=4, c=colour(number), label=f"component {component}")
     for place in places[::2]:
         ax.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
-    shown = means[parts].to_numpy()
-    if is_composition(mixture) and shown.max() > 50 * shown[shown > 0].min():
-        ax.set_xscale("log")
-    ax.set_yticks(places, map(literal, parts))
-    quantity = "share" if is_composition(mixture) else "standardised value"
-    ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel=f"typical {quantity}, with {prob:.0%} interval")
+    ax.set_title(f"Components, with {prob:.0%} credible intervals", size="medium")
+    if relative:
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:.2g}")
+    ax.set_yticks(places, names)
+    ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel=f"typical {quantity}")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return ax
 

@@ -38,6 +38,7 @@ def plot_predictive(
     last.axline((0, 0), slope=1, color="0.7", linewidth=0.8)
     last.scatter(*(_correlations(rows[parts], logs) for rows in (observed, drawn)), s=10)
     last.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), xlabel="data", ylabel="model")
+    last.yaxis.set(ticks_position="right", label_position="right")
     last.set_title("correlations" + " of logs" * logs, size="medium")
     handles = figure.axes[0].get_legend_handles_labels()[0]
     names = ["data", f"{'prior' if prior else 'posterior'} predictive"]

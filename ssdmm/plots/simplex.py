@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
 from scipy.special import softmax
 from scipy.stats import gaussian_kde
 from sklearn.decomposition import PCA
@@ -34,10 +35,13 @@ def plot_ternary(
     if not is_composition(mixture) or len(parts) != 3:
         raise InputError("A ternary plot needs three parts of a composition. Try plot_biplot.")
     ax = axes(ax, 6.4, 5.4)
-    _draw_triangle(ax, parts)
-    _draw_density(ax, mixture, parts)
     shares = rows[parts].div(rows[parts].sum(axis=1), axis=0).to_numpy()
-    _scatter(ax, shares @ CORNERS, mixture.predict(X))
+    # Rows that fill only a corner get the smaller triangle in which each part is above its least.
+    least = np.floor(20 * np.nanmin(shares, axis=0, initial=1) - 0.4).clip(0) / 20
+    least *= 0.4 <= least.sum() < 1
+    outline = _draw_triangle(ax, parts, least)
+    _draw_density(ax, mixture, parts, least, outline)
+    _scatter(ax, _place(shares, least), mixture.predict(X))
     for mass, shade in zip(_MASSES, _SHADES, strict=True):
         ax.fill([], [], color=shade, label=f"{mass:.0%} region")
     ax.legend(loc="upper left", frameon=False, fontsize="small")
@@ -69,19 +73,8 @@ def plot_biplot(mixture: "Mixture", X: Any, arrows: int = 12, ax: Axes | None = 
     loadings *= 0.9 * np.quantile(np.linalg.norm(scores, axis=1), 0.99) / lengths.max()
     ax = axes(ax, 6.4, 5.4)
     _scatter(ax, scores, mixture.predict(X))
-    for part in np.argsort(-lengths)[:arrows]:
-        tip = loadings[part]
-        ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": "0.25", "lw": 0.8})
-        ax.annotate(
-            literal(values.columns[part]),
-            tip,
-            4 * tip / (np.linalg.norm(tip) or 1),
-            textcoords="offset points",
-            ha="left" if tip[0] > 0 else "right",
-            va="center",
-            fontsize="small",
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
-        )
+    longest = np.argsort(-lengths)[:arrows]
+    _draw_arrows(ax, loadings[longest], values.columns[longest], np.ptp(scores, axis=0).max())
     ax.update_datalim(1.25 * loadings)
     ax.autoscale_view()
     first, second = pca.explained_variance_ratio_
@@ -105,22 +98,47 @@ def _scatter(ax: Axes, points: np.ndarray, components: np.ndarray) -> None:
         )
 
 
-def _draw_triangle(ax: Axes, parts: Sequence[str]) -> None:
-    ax.fill(*CORNERS.T, fill=False, edgecolor="0.2", zorder=2)
+def _draw_arrows(ax: Axes, tips: np.ndarray, names: Sequence[str], span: float) -> None:
+    """Draw arrows from the origin, moving each name down until it is clear of the others."""
+    placed: list[np.ndarray] = []
+    for at in np.argsort(-tips[:, 1]):
+        tip = tips[at]
+        ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": "0.25", "lw": 0.8})
+        place = tip + np.array([np.copysign(0.03 * span, tip[0]), 0])
+        for other in placed:
+            if abs(other[0] - place[0]) < 0.15 * span and other[0] * place[0] > 0:
+                place[1] = min(place[1], other[1] - 0.035 * span)
+        placed.append(place)
+        ax.plot(*np.transpose([tip, place]), ":", color="0.25", linewidth=0.6, zorder=4)
+        box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
+        side = "left" if tip[0] > 0 else "right"
+        ax.text(*place, literal(names[at]), ha=side, va="center", size="small", bbox=box, zorder=5)
+
+
+def _place(shares: np.ndarray, least: np.ndarray) -> np.ndarray:
+    return (shares - least) / (1 - least.sum()) @ CORNERS
+
+
+def _draw_triangle(ax: Axes, parts: Sequence[str], least: np.ndarray) -> Polygon:
+    (outline,) = ax.fill(*CORNERS.T, fill=False, edgecolor="0.2", zorder=2)
     for part, name in enumerate(parts):
         corner, after, before = np.roll(CORNERS, -part, axis=0)
         outward = corner - CORNERS.mean(axis=0)
-        ax.text(*(corner + 0.11 * outward), literal(name), ha="center", va="center", weight="bold")
+        ax.text(*(corner + 0.12 * outward), literal(name), ha="center", va="center", weight="bold")
         for share in (0.2, 0.4, 0.6, 0.8):
             ends = share * corner + (1 - share) * np.array([after, before])
             ax.plot(*ends.T, color="0.6", linewidth=0.4, zorder=2)
             at = ends[1] + 0.045 * (before - after)
-            ax.text(*at, f"{share:.0%}", ha="center", va="center", size="x-small", color="0.4")
+            value = least[part] + share * (1 - least.sum())
+            ax.text(*at, f"{value:.0%}", ha="center", va="center", size="x-small", color="0.4")
     ax.set(xlim=(-0.12, 1.12), ylim=(-0.08, 0.97), aspect="equal")
     ax.set_axis_off()
+    return outline
 
 
-def _draw_density(ax: Axes, mixture: "Mixture", parts: list[str]) -> None:
+def _draw_density(
+    ax: Axes, mixture: "Mixture", parts: list[str], least: np.ndarray, outline: Polygon
+) -> None:
     draws = named_rows(mixture, mixture.sample(4000)[0])[parts].to_numpy()
     draws = draws[(draws > 0).all(axis=1)]
     if len(draws) < 50:
@@ -139,8 +157,9 @@ def _draw_density(ax: Axes, mixture: "Mixture", parts: list[str]) -> None:
         log_density -= np.log(points).sum(axis=1)
     on_grid, on_draws = np.split(log_density, [mesh[0].size])
     levels = [*np.quantile(on_draws, 1 - np.array(_MASSES)), log_density.max() + 1]
-    x, y = np.moveaxis(grid @ CORNERS, -1, 0)
-    ax.contourf(x, y, on_grid.reshape(x.shape), levels, colors=_SHADES, zorder=1)
+    x, y = np.moveaxis(_place(grid, least), -1, 0)
+    regions = ax.contourf(x, y, on_grid.reshape(x.shape), levels, colors=_SHADES, zorder=1)
+    regions.set_clip_path(outline)
 
 
 def _in_fitted_order(mixture: "Mixture", points: np.ndarray, parts: list[str]) -> Any:

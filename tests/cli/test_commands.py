@@ -1,0 +1,216 @@
+"""The commands as a user runs them, from files to files."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import ssdmm
+from ssdmm.cli import main
+from ssdmm.evaluation import simulated_films, simulated_sediments, texture_patches
+
+QUICK = "--method ml --components 1 --jobs 1"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    sediments = simulated_sediments(150)
+    table = sediments.X.assign(kind=sediments.y)
+    table.insert(0, "Sample ID", [f"00{number}" for number in range(150)])
+    table.to_csv(folder / "sediments.csv", index=False)
+    patches = texture_patches(64)
+    for at in np.flatnonzero(patches.y != "gravel"):
+        path = folder / "textures" / patches.split[at] / patches.y[at] / f"{at}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(patches.X[at]).save(path)
+    films, mask = simulated_films(24), np.zeros((128, 128), np.uint8)
+    mask[25:85, 22:56] = mask[25:85, 72:106] = 255
+    for name in ("films", "masks"):
+        (folder / name).mkdir()
+    for at, film in enumerate(films.X):
+        Image.fromarray(film).save(folder / "films" / f"{at}.png")
+        Image.fromarray(mask).save(folder / "masks" / f"{at}.png")
+    listed = pd.DataFrame({"file": [f"films\\{at}.png" for at in range(24)], "label": films.y})
+    listed.assign(patient=np.arange(24) // 2).to_csv(folder / "films.csv", index=False)
+    return folder
+
+
+@pytest.fixture
+def run(files, tmp_path, monkeypatch, capsys):
+    """Run a command among fresh copies of the files, and check its exit status."""
+    shutil.copytree(files, tmp_path / "work")
+    monkeypatch.chdir(tmp_path / "work")
+
+    def command(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, out + err
+        return SimpleNamespace(out=out, err=err)
+
+    return command
+
+
+def test_a_labelled_table_is_classified_whatever_its_column_order_and_case(run):
+    fitted = run(f"fit sediments.csv --label KIND --out m {QUICK}")
+    assert "sand, silt, clay, shell, organic." in fitted.err
+    assert "Sample ID (an identifier)" in fitted.err
+    table = pd.read_csv("sediments.csv", dtype={"Sample ID": str})
+    shuffled = table.iloc[:, ::-1].rename(columns=str.upper).assign(extra=1.5)
+    shuffled.to_csv("new.csv", sep=";", decimal=",", index=False)
+    printed = run("predict m new.csv --label kind --out p.csv").out
+    got = pd.read_csv("p.csv", dtype={"SAMPLE ID": str})
+    assert list(got.columns[:5]) == ["row", "label", "p_basin", "p_beach", "p_estuary"]
+    np.testing.assert_allclose(got.iloc[:, 2:5], ssdmm.load("m").predict_proba(table.iloc[:, 1:6]))
+    assert list(got["SAMPLE ID"]) == list(table["Sample ID"])
+    assert (accuracy := (got.label == table.kind).mean()) > 0.93
+    assert f"accuracy {accuracy:.1%}" in printed
+
+
+def test_an_unlabelled_table_is_clustered_with_the_options_given(run):
+    run("fit sediments.csv --out m --family dirichlet --method ml --components 2 --embed logratio")
+    model = ssdmm.load("m")
+    assert (model.family, model.n_components_, model.embed) == ("dirichlet", 2, "logratio")
+    run("predict m sediments.csv --out p.xlsx")
+    got = pd.read_excel("p.xlsx", engine="calamine")
+    np.testing.assert_array_equal(got.label, got[["p_0", "p_1"]].to_numpy().argmax(axis=1))
+
+
+def test_only_training_rows_are_fitted(run):
+    table = pd.read_csv("sediments.csv").assign(split=["Train"] * 100 + ["test"] * 50)
+    table.assign(kind=table.kind.where(table.split == "Train")).to_csv("s.csv", index=False)
+    run(f"fit s.csv --label kind --out m {QUICK}")
+    assert ssdmm.load("m").class_counts_.sum() == 100
+
+
+def test_a_model_fitted_to_an_array_takes_columns_in_order(run):
+    rows = simulated_sediments(150).X.to_numpy()
+    (model := ssdmm.Mixture(n_components=2, method="ml", n_init=1).fit(rows)).save("m")
+    run("predict m sediments.csv --out p.csv")
+    np.testing.assert_allclose(pd.read_csv("p.csv")[["p_0", "p_1"]], model.predict_proba(rows))
+    assert "5 unnamed" in run("predict m sediments.csv --columns sand,silt --out p.csv", 1).err
+
+
+def test_priors_and_threshold_change_the_decision_without_a_refit(run):
+    run(f"fit sediments.csv --label kind --out m --class-prior uniform {QUICK}")
+    run("predict m sediments.csv --out even.csv")
+    run(
+        "predict m sediments.csv --out odd.csv --class-prior basin=8,beach=1,estuary=1 "
+        "--threshold 0.01 --positive basin"
+    )
+    even, odd = pd.read_csv("even.csv"), pd.read_csv("odd.csv")
+    np.testing.assert_allclose(odd.p_basin / odd.p_beach, 8 * even.p_basin / even.p_beach)
+    np.testing.assert_array_equal(odd.label == "basin", odd.p_basin >= 0.01)
+
+
+def test_skipped_images_are_named_counted_and_keep_their_rows(run):
+    for split in ("train", "test"):
+        with open(f"textures/{split}/grass/cut.png", "wb") as file:
+            file.write(b"\x89PNG\r\n\x1a\n")
+    fitted = run(f"fit textures --features paper --lungs none --out m {QUICK}")
+    assert "Skipped train/grass/cut.png" in fitted.err
+    assert "Skipped 1 of 97 images: 1 grass" in fitted.err
+    assert "Skipped 1 of 33 images: 1 grass" in run("predict m textures/test --out p.csv").err
+    got = pd.read_csv("p.csv").set_index("file")
+    assert got.loc["grass/cut.png", ["label", "p_grass"]].isna().all()
+    assert (got.label == got.known_label).sum() == 32
+    run("predict m textures/test/brick/7.png --out one.csv --occlusion maps")
+    assert pd.read_csv("one.csv").p_brick[0] == pytest.approx(got.p_brick["brick/7.png"])
+    assert Image.open("maps/7.png.occlusion.png").width > 100
+
+
+def test_features_are_those_of_the_library_and_can_be_fitted(run):
+    run("features textures --features paper --lungs none --out f.csv --jobs 1")
+    table = pd.read_csv("f.csv")
+    expected = ssdmm.features.TextureFeatures("paper", "none").transform(
+        ["textures/" + table.file[0]]
+    )
+    np.testing.assert_allclose(table.iloc[:1, 3:].to_numpy(float), expected)
+    assert pd.read_json("f.csv.json", typ="series")["lungs"] == "none"
+    assert "--embed whiten" in run("fit f.csv --out m", 1).err
+    run(f"fit f.csv --embed whiten --out m {QUICK}")
+    assert "On 32 test rows: accuracy 100.0%" in run("predict m f.csv --out p.csv").out
+
+
+def test_own_masks_are_used_drawn_and_required_again(run):
+    run(f"fit films.csv --features paper --masks masks --overlays seen --out m {QUICK}")
+    picture = np.asarray(Image.open("seen/3.png.lungs.png")).astype(int)
+    outlined = np.flatnonzero((picture[..., 0] != picture[..., 2]).any(axis=1))
+    assert outlined[[0, -1]] == pytest.approx([4 * 25, 4 * 85], abs=3)
+    assert "your own masks" in run("predict m films --out p.csv", 1).err
+    run("predict m films --masks masks --out p.csv")
+    run("features films --like m --masks masks --out f.csv")
+    features = pd.read_csv("f.csv").drop(columns=["file", "flagged"], errors="ignore")
+    expected = ssdmm.load("m").classifier_.predict_proba(features)
+    np.testing.assert_allclose(pd.read_csv("p.csv").iloc[:, 2:4], expected, atol=1e-5)
+
+
+def test_copies_are_held_out_together_where_there_are_no_patients(run, monkeypatch):
+    table = pd.read_csv("sediments.csv")
+    pd.concat([table, table]).to_csv("twice.csv", index=False)
+    seen, fit = [], ssdmm.MixtureClassifier.fit
+    monkeypatch.setattr(
+        ssdmm.MixtureClassifier, "fit", lambda *a, groups: seen.append(groups) or fit(*a, groups)
+    )
+    run(f"fit twice.csv --label kind --out m {QUICK}")
+    np.testing.assert_array_equal(seen[0][:150], seen[0][150:])
+    assert len(set(seen[0])) == 150
+
+
+def test_sgs_is_fitted_and_predicts(run):
+    pytest.importorskip("torch")
+    run("fit films.csv --model ss --epochs 1 --out m")
+    assert ssdmm.load("m").name == "SS"
+    run("predict m films --out p.csv")
+    got = pd.read_csv("p.csv")
+    expected = ssdmm.load("m").predict_proba(["films/" + name for name in got.file])
+    np.testing.assert_allclose(got[["p_NORMAL", "p_PNEUMONIA"]], expected)
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("fit nowhere --out m", "no file or folder at nowhere"),
+        ("fit films --out m", "have no labels"),
+        ("fit sediments.csv --out sediments.csv", "one of the inputs"),
+        ("fit sediments.csv --out films", "is a folder"),
+        ("fit sediments.csv --out films.csv/m", "films.csv"),
+        ("fit sediments.csv --out m --components 90", "Too few rows"),
+        ("fit sediments.csv --out m --lungs none", "leave out --lungs"),
+        ("fit sediments.csv --out m --threshold 0.2", "--label"),
+        ("fit sediments.csv --label kind --out m --class-prior sea=1", "like basin=0.33"),
+        ("fit films.csv --out m --embed closure", "--embed whiten"),
+        ("fit films.csv --out m --fine-tune", "leave out --fine-tune"),
+        ("fit textures --out m --overlays textures/seen", "apart from the data"),
+        ("features films --out films/0.png", "one of the inputs"),
+        ("features sediments.csv --out f.csv", "table of numbers"),
+        ("predict sediments.csv films --out p.csv", "not a whole ssdmm model"),
+    ],
+)
+def test_mistakes_end_with_a_message_and_change_nothing(run, tmp_path, line, message):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before = contents()
+    assert message in run(line, 1).err.splitlines()[-1]
+    assert contents() == before
+
+
+def test_predict_names_what_does_not_suit_the_model(run):
+    run(f"fit sediments.csv --out m {QUICK}")
+    pd.read_csv("sediments.csv").drop(columns="clay").to_csv("less.csv", index=False)
+    assert "no column 'clay'" in run("predict m less.csv --out p.csv", 1).err
+    assert "fitted to a table" in run("predict m films --out p.csv", 1).err
+    assert "one of the inputs" in run("predict m sediments.csv --out m", 1).err
+
+
+def test_a_label_cannot_drive_the_terminal(run):
+    table = pd.read_csv("sediments.csv").replace("beach", "\x1b[2Jbeach")
+    table.to_csv("odd.csv", index=False)
+    printed = run(f"fit odd.csv --label kind --out m {QUICK}")
+    assert r"\x1b[2Jbeach" in printed.err
+    assert "\x1b" not in printed.out + printed.err
