@@ -27,7 +27,7 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    features : transformer with ``extract``, default ``TextureFeatures()``
+    features : transformer with ``extract``, default ``TextureFeatures(n_jobs=-1)``
     classifier : estimator, default ``MixtureClassifier(embed="whiten")``
     reduction : transformer, default ``Reduction()``
         Applied between the two. By default, a set of 64 features or fewer passes unchanged.
@@ -61,7 +61,7 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
         for name, given in (("labels", y), ("groups", groups)):
             if given is not None and len(given) != len(images):
                 raise InputError(f"There are {len(images)} images but {len(given)} {name}.")
-        features = TextureFeatures() if self.features is None else clone(self.features)
+        features = TextureFeatures(n_jobs=-1) if self.features is None else clone(self.features)
         found = features.fit(images, y, **_grouped(features, groups)).extract(images, masks)
         self.skipped_, self.flagged_ = found.skipped, found.flagged
         self.skipped_by_class_ = report_skipped(found.skipped, images, y)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator, TransformerMixin
 from threadpoolctl import ThreadpoolController
 
@@ -67,8 +67,9 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         How to find the lungs of an image that has no mask of its own. ``"none"`` measures the
         whole image, for CT and other textures. ``"outside"`` measures all but the lungs, to check
         whether a data set can be classified without them.
-    n_jobs : int
-        Worker processes, as in joblib; -1 uses every core.
+    n_jobs : int, optional
+        Worker processes, as in joblib: -1 uses every core, and the default is one, or what
+        ``joblib.parallel_config`` sets.
     progress : bool
     cache : bool
         Keep each image's features under ``SSDMM_CACHE``, keyed by its content and the settings.
@@ -78,7 +79,7 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         self,
         feature_set: str = "default",
         lungs: str = "learned",
-        n_jobs: int | None = -1,
+        n_jobs: int | None = None,
         progress: bool = True,
         cache: bool = True,
     ) -> None:
@@ -107,7 +108,7 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         names = self.get_feature_names_out()
         batches = [slice(start, start + _BATCH) for start in range(0, len(images), _BATCH)]
         # Starting a worker costs as much as measuring a few batches.
-        jobs = self.n_jobs if len(batches) > min(effective_n_jobs(self.n_jobs), 4) else 1
+        jobs = self.n_jobs if len(batches) > 2 else 1
         work = (delayed(self._batch)(images[rows], masks[rows]) for rows in batches)
         results = chain.from_iterable(Parallel(jobs, return_as="generator")(work))
         values = np.empty((len(images), len(names)), np.float32)

@@ -16,8 +16,9 @@ from ssdmm.features.resampling import bounds, resize
 
 _FINEST = 1024
 _MARGIN = 0.12  # around the lungs in the closer view, as a share of their extent
-_MOST_DOUBT = 0.2
-_UPRIGHT = 2.0  # log odds
+_MOST_DOUBT = 0.16  # Real films stay under 0.12, and other pictures exceed 0.2.
+_UPRIGHT = 2.0  # log odds, below which other turns are tried
+_CHEST = 6.0  # log odds; upright films exceed 8, and most CT slices stay under 6
 _VIEW = (unet.SIZE, unet.SIZE)
 
 
@@ -67,11 +68,15 @@ def learned_lungs(image: np.ndarray, weights: unet.Weights | None = None) -> Lun
         _widened(span, length / len(found), length)
         for span, length in zip(bounds(found), image.shape, strict=True)
     )
-    chances, _ = unet.predict(resize(image[closer], _VIEW), weights)
+    chances, upright = unet.predict(resize(image[closer], _VIEW), weights)
     doubt = (chances * (1 - chances)).sum() / max(chances.sum(), 1)  # 1 - the expected Dice
     np.rot90(mask, turns)[closer] = _enlarged(_tidied(chances), image[closer].shape)
-    unsure = "the outline of the lungs is unclear" if doubt > _MOST_DOUBT else ""
-    return Lungs(mask, mask_problem(mask) or unsure, turns)
+    problem = mask_problem(mask)
+    if not problem and upright < _CHEST:
+        problem = "it does not look like a frontal chest X-ray with bright bones"
+    if not problem and doubt > _MOST_DOUBT:
+        problem = "the outline of the lungs is unclear"
+    return Lungs(mask, problem, turns)
 
 
 def _first_look(view: np.ndarray, weights: unet.Weights | None) -> tuple[int, np.ndarray]:

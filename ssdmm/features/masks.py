@@ -25,9 +25,9 @@ def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
     if top == 2 and values.dtype.kind != "b" and (values == 1).any():
         sides = values.astype(np.uint8, copy=False)
     else:
-        # Small whole numbers are labels; otherwise a quarter leaves out the ringing of a JPEG.
-        labels = values.dtype.kind != "f" and top < 16
-        sides = split_sides(values > (0 if labels else top / 4))
+        # A few shades are labels. Many are chances, a soft outline, or the ringing of a JPEG.
+        labels = len(np.unique(values[:: max(1, len(values) // 64)])) <= 8
+        sides = split_sides(values > (0 if labels else top / 2))
     if sides.shape == shape:
         return sides
     return label_sides([resize(sides == side, shape) for side in (1, 2)])

@@ -1,6 +1,7 @@
 """Files and arrays into 2-D floats, with dense tissue bright."""
 
 import os
+import struct
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -118,7 +119,7 @@ def _grey(pixels: np.ndarray) -> np.ndarray:
     if pixels.shape[2] > 2 and not all(np.array_equal(grey, pixels[..., n]) for n in (1, 2)):
         grey = sum(weight * pixels[..., n] for n, weight in enumerate(_LUMA))
     if pixels.shape[2] in (2, 4) and not (shown := pixels[..., -1] > 0).all() and shown.any():
-        return np.where(shown, grey, grey[shown].min())
+        return np.where(shown, grey, min(grey.min(), 0))
     return np.ascontiguousarray(grey)
 
 
@@ -132,18 +133,33 @@ def _decode(path: Any) -> np.ndarray:
                 from ssdmm.features.dicom import decode_dicom
 
                 return decode_dicom(path)
-            with Image.open(file, formats=_FORMATS) as picture:
-                return _displayed(picture, path)
+            try:
+                picture = Image.open(file, formats=_FORMATS)
+            except UnidentifiedImageError:
+                if start[:2] in (b"II", b"MM"):
+                    return _scientific_tiff(path)
+                raise Unusable("not a PNG, JPEG, TIFF or DICOM image, or truncated") from None
+            return _displayed(picture, path)
     except Unusable:
         raise
     except Image.DecompressionBombError:
         raise _oversized() from None
-    except UnidentifiedImageError:
-        raise Unusable("not a PNG, JPEG, TIFF or DICOM image, or empty or truncated") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise Unusable(f"cannot be opened ({error.strerror})") from None
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, IndexError, struct.error) as error:
         raise Unusable(f"truncated or damaged ({error})") from error
+
+
+def _scientific_tiff(path: PathLike) -> np.ndarray:
+    """Read sample types that Pillow lacks, such as 64-bit floats."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        if len(tiff.pages) > 1 or page.photometric == 0 or page.tags.valueof(274, 1) != 1:
+            raise Unusable("an unusual kind of TIFF: save it as one upright 16-bit image")
+        check_size((page.imagelength, page.imagewidth))
+        return page.asarray()
 
 
 def _displayed(picture: Any, path: PathLike) -> np.ndarray:

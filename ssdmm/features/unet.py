@@ -56,7 +56,7 @@ def predict(view: np.ndarray, weights: Weights | None = None) -> tuple[np.ndarra
         lambda x: x.repeat(2, axis=0).repeat(2, axis=1),
     )
     logits = np.moveaxis(convolve("head", hidden, 1), -1, 0)
-    return expit(logits[:2]), float(logits[2].mean()) if len(logits) > 2 else 9.0
+    return expit(logits[:2]), float(logits[2].mean())
 
 
 @cache

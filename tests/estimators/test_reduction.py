@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from ssdmm import Reduction
+from ssdmm.estimators.reduction import _folds
+
+
+def test_noise_gets_no_separation_on_the_training_rows():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 400)), np.arange(300) % 2
+    reduction = Reduction()
+    assert 0.38 < roc_auc_score(y, reduction.fit_transform(X, y)[:, 0]) < 0.62
+    assert abs(roc_auc_score(y, reduction.transform(X)[:, 0]) - 0.5) > 0.4
+
+
+def test_a_patients_other_films_do_not_leak():
+    rng = np.random.default_rng(0)
+    patients = np.tile(np.arange(150), 3)
+    X, y = rng.normal(size=(150, 300))[patients] + rng.normal(0, 0.1, (450, 300)), patients % 2
+    assert 0.35 < roc_auc_score(y, Reduction().fit_transform(X, y, patients)[:, 0]) < 0.65
+
+
+def test_scores_are_scikit_learns_ridge_on_the_other_folds():
+    rng = np.random.default_rng(0)
+    X, y = rng.uniform(size=(60, 70)), np.arange(60) % 2
+    z, held = (X - X.mean(axis=0)) / X.std(axis=0), _folds(y, None)[0]
+    ridge = Ridge(140).fit(np.delete(z, held, 0), np.delete(1 - 2 * y, held) / 2**0.5)
+    np.testing.assert_allclose(Reduction().fit_transform(X, y)[held, 0], z[held] @ ridge.coef_)
+
+
+def test_three_classes_and_an_unfamiliar_row():
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 3
+    X = pd.DataFrame(0.6 * rng.normal(size=(3, 100))[y] + rng.normal(size=(600, 100))).add_prefix(
+        "f"
+    )
+    X["constant"] = 0.1
+    reduction = Reduction()
+    train, new = reduction.fit_transform(X[:300], y[:300]), reduction.transform(X[300:])
+    scores = ["discriminant_1", "discriminant_2"]
+    assert list(new) == [*scores, "principal_1", "principal_2", "log_distance"]
+    centres = train[scores].groupby(y[:300]).mean().to_numpy()
+    nearest = np.linalg.norm(new[scores].to_numpy()[:, None] - centres, axis=2).argmin(axis=1)
+    assert np.mean(nearest == y[300:]) > 0.97
+    assert reduction.transform(3 * X[:1])["log_distance"].item() > train["log_distance"].max()
+    assert Reduction().fit_transform(X).shape == (600, 7)
+
+
+def test_a_narrow_table_passes_through():
+    X = pd.DataFrame(np.random.default_rng(0).random((10, 9))).add_prefix("f")
+    pd.testing.assert_frame_equal(Reduction().fit(X, np.arange(10) % 2).transform(X), X)
+
+
+@parametrize_with_checks(
+    [Reduction(above=0)],
+    expected_failed_checks=lambda _: dict.fromkeys(
+        ["check_transformer_general", "check_transformer_data_not_an_array"],
+        "fit_transform gives held-out scores, so it differs from transform by design",
+    ),
+)
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+def test_a_class_of_one_row_is_refused():
+    with pytest.raises(ValueError, match="two rows"):
+        Reduction().fit(np.eye(70), np.arange(70) > 0)

@@ -1,0 +1,210 @@
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pydicom
+import pytest
+import tifffile
+from PIL import Image
+from pydicom import uid
+from skimage.data import camera
+
+from ssdmm import InputError
+from ssdmm.features import read_image, read_mask
+
+PICTURE = camera()[::4, ::4][:, :96].copy()
+PICTURE[0, :2] = 0, 255
+DEEP = PICTURE.astype(np.uint16) * 16
+
+
+def assert_is_the_picture(source, tolerance=1e-5):
+    image = read_image(source)
+    assert image.dtype == np.float32
+    np.testing.assert_allclose(image, PICTURE / 255, atol=tolerance)
+
+
+def palette(path):
+    order = np.random.default_rng(0).permutation(256).astype(np.uint8)
+    picture = Image.fromarray(np.argsort(order).astype(np.uint8)[PICTURE])
+    picture.putpalette(order.repeat(3).tolist())
+    picture.save(path, "PNG")
+
+
+def transparent_corner(path):
+    grey, alpha = PICTURE.copy(), np.full_like(PICTURE, 255)
+    grey[0, 0], alpha[0, 0] = 200, 0
+    Image.fromarray(np.dstack([grey, alpha])).save(path, "PNG")
+
+
+WRITERS = {
+    "png": lambda path: Image.fromarray(PICTURE).save(path, "PNG"),
+    "12 bits in 16": lambda path: Image.fromarray(DEEP).save(path, "PNG"),
+    "16-bit colour": lambda path: cv2.imencode(".png", np.dstack([DEEP] * 3))[1].tofile(path),
+    "rgb": lambda path: Image.fromarray(PICTURE).convert("RGB").save(path, "PNG"),
+    "rgba": lambda path: Image.fromarray(PICTURE).convert("RGBA").save(path, "PNG"),
+    "transparent": transparent_corner,
+    "palette": palette,
+    "big-endian tiff": lambda path: tifffile.imwrite(path, DEEP, byteorder=">"),
+    "signed tiff": lambda path: tifffile.imwrite(path, DEEP.astype(np.int16) - 2000),
+    "float tiff": lambda path: tifffile.imwrite(path, PICTURE / np.float32(255)),
+    "double tiff": lambda path: tifffile.imwrite(path, PICTURE / 255),
+    "16-bit colour tiff": lambda path: tifffile.imwrite(path, np.dstack([DEEP] * 3)),
+    "white is zero": lambda path: tifffile.imwrite(path, ~PICTURE, photometric="miniswhite"),
+    "deep white is zero": lambda path: tifffile.imwrite(path, ~DEEP, photometric="miniswhite"),
+    "lzw": lambda path: Image.fromarray(DEEP).save(path, "TIFF", compression="tiff_lzw"),
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_one_picture_reads_the_same_however_it_is_saved(kind, tmp_path):
+    WRITERS[kind](tmp_path / "no extension")
+    assert_is_the_picture(tmp_path / "no extension")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pixels"), [("jpg", PICTURE), ("png", DEEP), ("tif", PICTURE), ("tif", DEEP)]
+)
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
+def test_exif_rotation_is_applied_once(suffix, pixels, orientation, turns, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = tmp_path / f"a.{suffix}"
+    options = {"quality": 100} if suffix == "jpg" else {}
+    Image.fromarray(np.rot90(pixels, turns).copy()).save(path, exif=exif, **options)
+    assert_is_the_picture(path, 0.02)
+
+
+def test_arrays_of_any_type():
+    wide = (PICTURE.astype(int) * 257 - 32768).astype(np.int16)
+    for array in (PICTURE, wide, PICTURE * 1e-9, PICTURE[..., None], np.dstack([PICTURE] * 3)):
+        assert_is_the_picture(array)
+
+
+def dicom(pixels, photometric="MONOCHROME2", **header):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID, dataset.PatientName = uid.SecondaryCaptureImageStorage, "Secret^Name"
+    dataset.set_pixel_data(pixels, photometric, 8 * pixels.itemsize)
+    dataset.update(header)
+    return dataset
+
+
+def table(entries, first=0):
+    item = pydicom.Dataset()
+    item.add_new("LUTDescriptor", "US", [len(entries), first, 16])
+    item.add_new("LUTData", "US", [int(entry) for entry in entries])
+    return [item]
+
+
+WINDOW = {"WindowCenter": 128, "WindowWidth": 256}
+OVEREXPOSED = np.where(PICTURE == 255, 9000, DEEP).astype(np.uint16)
+SHUFFLE = np.random.default_rng(0).permutation(256)
+SHUFFLED = np.argsort(SHUFFLE)[PICTURE].astype(np.uint16)
+DICOMS = {
+    "plain": dicom(DEEP),
+    "monochrome1": dicom(4095 - DEEP, "MONOCHROME1"),
+    "inverted twice over": dicom(4095 - DEEP, "MONOCHROME1", PresentationLUTShape="INVERSE"),
+    "rescale then window": dicom(OVEREXPOSED, RescaleSlope=1 / 16, RescaleIntercept=0, **WINDOW),
+    "negative slope": dicom(~PICTURE, RescaleSlope=-1, RescaleIntercept=255, **WINDOW),
+    "signed": dicom(PICTURE.astype(np.int16) - 99, RescaleSlope=1, RescaleIntercept=99, **WINDOW),
+    "two windows": dicom(PICTURE, WindowCenter=[128, 20], WindowWidth=[256, 10]),
+    "empty window": dicom(DEEP, WindowCenter=None, WindowWidth=None),
+    "lookup table": dicom(
+        SHUFFLED, RescaleSlope=1, RescaleIntercept=7, VOILUTSequence=table(SHUFFLE, 7)
+    ),
+    "modality table": dicom(SHUFFLED, ModalityLUTSequence=table(SHUFFLE)),
+    "colour": dicom(np.dstack([PICTURE] * 3), "RGB"),
+}
+
+
+@pytest.mark.parametrize("kind", DICOMS)
+def test_dicom_is_read_as_displayed(kind, tmp_path):
+    DICOMS[kind].save_as(tmp_path / "IM0001", enforce_file_format=True)
+    assert_is_the_picture(tmp_path / "IM0001")
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.RLELossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless]
+)
+def test_compressed_dicom(syntax, tmp_path):
+    import gdcm
+
+    dicom(DEEP).save_as(tmp_path / "plain", enforce_file_format=True)
+    reader, change = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax()
+    reader.SetFileName(str(tmp_path / "plain"))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.GetTSType(str(syntax))))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer, path = gdcm.ImageWriter(), tmp_path / "packed"
+    writer.SetFileName(str(path))
+    writer.SetFile(reader.GetFile())
+    writer.SetImage(change.GetOutput())
+    assert writer.Write()
+    assert pydicom.dcmread(path).file_meta.TransferSyntaxUID == syntax
+    assert_is_the_picture(path)
+    path.write_bytes(path.read_bytes()[:-3000])
+    with pytest.raises(InputError, match="truncated"):
+        read_image(path)
+
+
+def test_dicom_without_a_preamble(tmp_path):
+    bare = dicom(DEEP)
+    del bare.file_meta
+    bare.save_as(tmp_path / "old", implicit_vr=True)
+    assert_is_the_picture(tmp_path / "old")
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "dcm"])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.6])
+def test_a_truncated_file_is_named_and_quotes_no_header(suffix, kept, tmp_path):
+    path = tmp_path / f"film.{suffix}"
+    if suffix == "dcm":
+        dicom(DEEP).save_as(path, enforce_file_format=True)
+    else:
+        Image.fromarray(PICTURE).save(path)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(InputError, match=rf"film\.{suffix}: .*truncated") as error:
+        read_image(path)
+    assert "Secret" not in str(error.value)
+
+
+@pytest.mark.parametrize("side", [9_000, 12_000, 60_000])
+def test_an_oversized_file_is_refused_from_its_header(side, tmp_path):
+    path = tmp_path / "huge.png"
+    Image.fromarray(PICTURE).save(path)
+    content = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+    with pytest.raises(InputError, match="oversized"):
+        read_image(path)
+
+
+def test_other_unusable_images(tmp_path):
+    stack = np.stack([PICTURE] * 5)
+    tifffile.imwrite(tmp_path / "stack.tif", stack)
+    dicom(stack).save_as(tmp_path / "stack.dcm", enforce_file_format=True)
+    for source, reason in [
+        (tmp_path / "stack.tif", "5 frames"),
+        (tmp_path / "stack.dcm", "5 frames"),
+        (tmp_path / "missing.png", "cannot be opened"),
+        (stack, "not one image"),
+        (np.full((20, 20), 7), "flat"),
+        (np.where(PICTURE > 9, PICTURE, np.nan), "NaN"),
+        (PICTURE[:3], "too small"),
+    ]:
+        with pytest.raises(InputError, match=reason):
+            read_image(source)
+
+
+def test_masks_as_people_save_them(tmp_path):
+    sides = np.zeros((128, 96), np.uint8)
+    sides[20:100, 10:30], sides[24:110, 40:90] = 1, 2
+    white = Image.fromarray((sides > 0) * np.uint8(255))
+    indexed = Image.fromarray(sides)
+    indexed.putpalette([0, 0, 0, 0, 0, 128, 255, 255, 0])
+    saved = {"a.png": white, "b.jpg": white, "c.png": white.convert("1"), "d.png": indexed}
+    saved |= {"e.png": Image.fromarray(sides), "f.png": white.resize((48, 64), Image.NEAREST)}
+    for name, picture in saved.items():
+        picture.save(tmp_path / name)
+        assert np.mean(read_mask(tmp_path / name, sides.shape) != sides) < 0.001, name
