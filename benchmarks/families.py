@@ -8,14 +8,22 @@ from dataclasses import replace
 
 from benchmarks import DATA
 from benchmarks.studies import digits, parser, percent, print_table, study
-from ssdmm.cli.options import parse_components
 from ssdmm.evaluation import Protocol, load_dataset
+from ssdmm.evaluation.catalogue import DEFAULT_MODELS
 
 TABLES = {
     "hydrochem": {"columns": "H:TOC", "label": "River", "group": "Site"},
     "olive": {"columns": "palmitic:eicosenoic", "label": "region"},
     "glass": {"columns": "Na:Fe", "label": "type"},
     "arctic_lake": {"columns": "sand:clay"},
+}
+ML = [name for name in DEFAULT_MODELS if name.endswith("-ML")]
+
+# Each column of densities: the mixtures' settings, and the models (None for all).
+DENSITIES = {
+    "K=3": ({}, None),
+    "K=3, logratio": ({"embed": "logratio"}, ["SDMM-ML", "SDMM-B", "SSDMM-ML", "SSDMM-B"]),
+    "K chosen": ({"n_components": "auto"}, ML),
 }
 
 
@@ -26,22 +34,20 @@ def compare(name: str, given: argparse.Namespace) -> None:
         "audits": False,
         "clustering": False,
     }
-    densities, accuracies, rows = {}, {}, {}
-    for embed in ("closure", "logratio"):
-        mixture = {"embed": embed, "n_components": parse_components(given.components)}
-        table = study(f"{name}-{embed}-density", replace(data, y=None), given, mixture, **options)
-        densities[f"log density, {embed}"] = digits(table["log_density"], 2)
-        if data.y is not None:
-            table = study(f"{name}-{embed}", data, given, {"embed": embed}, **options)
-            accuracies[f"accuracy, {embed}"] = percent(table, "accuracy")
-        rows |= dict.fromkeys(table.index)
-    print_table(densities | accuracies, rows)
+    columns = {}
+    for number, (title, (mixture, models)) in enumerate(DENSITIES.items()):
+        table = study(f"{name}-{number}", replace(data, y=None), given, mixture, models, **options)
+        columns[title] = digits(table["log_density"], 2)
+    if data.y is not None:
+        table = study(name, data, given, {}, None, **options)
+        columns |= {
+            "accuracy": percent(table, "accuracy"),
+            "log loss": digits(table["log_loss"], 2),
+        }
+    print_table(columns, columns.get("accuracy", columns["K=3"]).index)
 
 
 if __name__ == "__main__":
-    options = parser(__doc__, TABLES)
-    options.add_argument("--folds", type=int, default=5)
-    options.add_argument("--components", default="auto", help="for the densities")
-    given = options.parse_args()
+    given = parser(__doc__, TABLES).parse_args()
     for name in given.sets:
         compare(name, given)

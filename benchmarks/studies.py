@@ -16,7 +16,7 @@ from ssdmm.files import cache_folder
 def parser(description: str | None, sets: Iterable[str]) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)
     options.add_argument("--sets", nargs="+", choices=list(sets), default=list(sets))
-    options.add_argument("--models", help="names, separated by commas")
+    options.add_argument("--folds", type=int)
     options.add_argument("--repeats", type=int)
     options.add_argument("--draws", type=int)
     options.add_argument("--chains", type=int)
@@ -26,14 +26,14 @@ def parser(description: str | None, sets: Iterable[str]) -> argparse.ArgumentPar
 
 
 def study(
-    name: str, data: Dataset, given: argparse.Namespace, mixture: dict, **options: Any
+    name: str, data: Dataset, given: argparse.Namespace, mixture: dict, models: Any, **options: Any
 ) -> pd.DataFrame:
     """Run or resume one benchmark, write its report, print its audits and return its table."""
     folder = given.out / name
     sampling = {key: getattr(given, key) for key in ("draws", "chains") if getattr(given, key)}
     with workers(n_jobs=given.jobs):
         found = benchmark(
-            data, given.models, mixture=mixture | sampling, resume=folder / ".fits", **options
+            data, models, mixture=mixture | sampling, resume=folder / ".fits", **options
         )
     table = write_report(found, folder)
     print(f"\n## {name}: {found.protocol}\n")

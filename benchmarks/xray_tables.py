@@ -71,8 +71,9 @@ def as_described(name: str, given: argparse.Namespace) -> None:
         data,
         given,
         {"embed": "minmax"},
+        given.models,
         protocol=paper.protocol(given.repeats),
-        features=TextureFeatures("paper", "threshold", n_jobs=None),
+        features=TextureFeatures("paper", "threshold"),
         copies=False,
         audits=False,
         clustering=not given.no_clustering,
@@ -97,6 +98,7 @@ def by_default(name: str, given: argparse.Namespace) -> None:
         data,
         given,
         {},
+        given.models,
         protocol=protocol,
         clustering=False,
         audits=not given.no_audits,
@@ -114,7 +116,7 @@ if __name__ == "__main__":
     settings = {"paper": as_described, "defaults": by_default}
     options = parser(__doc__, PAPER)
     options.add_argument("--settings", nargs="+", choices=list(settings), default=list(settings))
-    options.add_argument("--folds", type=int)
+    options.add_argument("--models", help="names, separated by commas")
     options.add_argument("--no-clustering", action="store_true")
     options.add_argument("--no-audits", action="store_true")
     given = options.parse_args()

@@ -105,7 +105,7 @@ def _health(study: Study) -> Finding | None:
     if len(failed):
         first = failed.iloc[0]
         parts.append(
-            f"{len(failed)} of {len(fits)} fits failed, and a model is scored on its other folds. "
+            f"{len(failed)} of {len(fits)} fits failed; a model is scored on the folds that did not. "
             f"The first was {first['model']}: {first['error']}"
         )
     if unsettled:

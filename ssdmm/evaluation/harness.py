@@ -131,6 +131,8 @@ def _finish(jobs: list[Job], data: tuple, n_jobs: int | None) -> Iterator[tuple[
     unfinished job runs alone, until the one that kills is found.
     """
     waiting, alone = dict(enumerate(jobs)), False
+    # Fewer workers get more threads each, which a network can use.
+    n_jobs = min(joblib.effective_n_jobs(n_jobs), max(len(jobs), 2))
     while waiting:
         batch = list(waiting.items())[: 1 if alone else None]
         pool = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)

@@ -53,7 +53,7 @@ class Inputs:
 
     def outside_lungs(self) -> "Inputs | None":
         """Return the texture outside the lungs, or None where the lungs are not being sought."""
-        texture = _texture(self.extractor) or ssdmm.features.TextureFeatures(n_jobs=None)
+        texture = _texture(self.extractor) or ssdmm.features.TextureFeatures()
         if texture.lungs == "none":
             return None
         found = clone(texture).set_params(lungs="outside").extract(self.data.X, self.data.masks)
@@ -67,7 +67,7 @@ def prepare(data: Dataset, models: dict[str, Any], extractor: Any, progress: boo
         if on_images:
             raise InputError(f"{listing(on_images)} needs images, and {data.source} is a table.")
         return Inputs(data, data.X)
-    extractor = extractor or ssdmm.features.TextureFeatures(n_jobs=None, progress=progress)
+    extractor = extractor or ssdmm.features.TextureFeatures(progress=progress)
     texture, table, notes = _texture(extractor), None, []
     if texture and len(on_images) < len(models):
         found = texture.extract(data.X, data.masks if texture is extractor else None)
@@ -76,6 +76,11 @@ def prepare(data: Dataset, models: dict[str, Any], extractor: Any, progress: boo
             doubtful = listing(data.names[row] for row in found.flagged)
             notes.append(
                 f"{len(found.flagged)} images have doubtful lungs and were kept: {doubtful}."
+            )
+        if found.table.shape[1] > ssdmm.Reduction().above:
+            notes.append(
+                f"Any mixture gets the {found.table.shape[1]} texture features as a few "
+                "discriminant scores and principal components, learned in each training fold."
             )
         if data.masks is not None and texture is not extractor:
             notes.append("The masks were not used: features that learn find the lungs themselves.")

@@ -107,12 +107,11 @@ class FilledParts(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn each part's smallest and median share."""
+        """Learn each part's smallest and median share; one never seen gets the least of all."""
         shares = _closed(X)
         present = shares.where(shares > 0)
-        if (absent := present.columns[present.isna().all()]).size:
-            raise InputError(f"Part {absent[0]} is zero or blank in every training row.")
-        self.floor_, self.typical_ = 0.65 * present.min(), present.median()
+        self.floor_ = 0.65 * present.min().fillna(present.min(axis=None))
+        self.typical_ = present.median().fillna(self.floor_)
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
