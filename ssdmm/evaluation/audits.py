@@ -93,7 +93,7 @@ def _control(study: Study, table: pd.DataFrame) -> Finding | None:
         )
     verdict = (
         "The control does about as well as the models. The classes differ outside the lungs, as by "
-        "age, hospital or scanner, so these scores are no evidence of detecting lung disease."
+        "age, hospital or scanner, so these scores alone do not show that lung disease is detected."
     )
     return Finding(title, text + verdict, True)
 
@@ -105,7 +105,7 @@ def _health(study: Study) -> Finding | None:
     if len(failed):
         first = failed.iloc[0]
         parts.append(
-            f"{len(failed)} of {len(fits)} fits failed; a model is scored on the folds that did not. "
+            f"{len(failed)} of {len(fits)} fits failed, and are left out of the scores. "
             f"The first was {first['model']}: {first['error']}"
         )
     if unsettled:

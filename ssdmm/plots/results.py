@@ -30,10 +30,11 @@ def plot_roc(results: "Results", ax: Axes | None = None) -> Axes:
 def plot_calibration(results: "Results", ax: Axes | None = None) -> Axes:
     """Draw how often the positive (or else likeliest) class was right, in bins of equal size."""
     ax = _square(ax, "Stated probability", "Observed frequency")
+    bins = int(np.clip(len(np.unique(np.hstack([s.test for s in results.splits]))) // 40, 3, BINS))
     for truth, scores, style in _curves(results, probabilities=True):
         stated, happened = forecasts(truth, scores.clip(0, 1), results.positive_column)
         observed, mean = calibration_curve(
-            happened, stated, n_bins=BINS, strategy="quantile", pos_label=1
+            happened, stated, n_bins=bins, strategy="quantile", pos_label=1
         )
         ax.plot(mean, observed, marker="o", markersize=3, **style)
     return _with_legend(ax)
