@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from sklearn.svm import LinearSVC
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdmm.errors import InputError
@@ -14,15 +16,15 @@ from ssdmm.estimators.storage import Saveable
 
 _FOLDS = 5
 _CLIP = 4.0  # standard deviations; one wild feature must not decide the class
-_RIDGE = 2.0  # the penalty, for each feature
+_LANDMARKS = 1000
 
 
 class Reduction(Saveable, TransformerMixin, BaseEstimator):
     """Reduce a wide table to discriminant scores, principal components and one distance.
 
-    The scores, one fewer than the classes, come from ridge regression on the standardised
-    features. ``fit_transform`` gives each row the scores of a regression that saw neither it nor
-    its group, so the model that follows learns how well the classes separate on *new* rows.
+    The scores, one fewer than the classes, come from a Gaussian-kernel SVM on the standardised
+    features. ``fit_transform`` gives each row the scores of a machine that saw neither its label
+    nor its group's, so the model that follows learns how well the classes separate on *new* rows.
     The distance from the average row lets that model notice unfamiliar images.
 
     Parameters
@@ -33,51 +35,64 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         A table with at most this many columns passes through unchanged.
     """
 
-    _stored = ("n_features_in_", "feature_names_in_", "names_", "mean_", "scale_", "projection_")
+    _stored = (
+        "n_features_in_",
+        "feature_names_in_",
+        "names_",
+        "mean_",
+        "scale_",
+        "axes_",
+        "landmarks_",
+        "machine_",
+    )
 
     def __init__(self, n_components: int = 2, above: int = 64) -> None:
         self.n_components = n_components
         self.above = above
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Find the projection."""
+        """Learn the reduction."""
         self.fit_transform(X, y, groups)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
-        """Find the projection, and return the training rows with held-out scores."""
+        """Learn the reduction, and return the training rows with held-out scores."""
         values = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
-        self.projection_: np.ndarray | None = None
+        self.axes_: Any = None
         if values.shape[1] <= self.above:
             self.names_ = [str(name) for name in getattr(X, "columns", range(values.shape[1]))]
             return X
         self.mean_, spread = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
         self.scale_ = np.where(spread > 1e-6 * np.abs(self.mean_) + 1e-12, spread, np.inf)
         z = self._standardised(values)
-        gram = z.T @ z
-        if y is None:
-            scores, weights = z[:, :0], gram[:, :0]
-        else:
-            scores, weights = _held_out_scores(z, gram, np.ravel(y), groups)
         count = min(self.n_components + 4 * (y is None), len(z) - 2, z.shape[1])
-        axes = linalg.eigh(gram)[1][:, ::-1][:, : max(count, 0)]
-        axes = axes * np.sign(axes.sum(axis=0)) / np.sqrt(z.shape[1])
-        self.projection_ = np.c_[weights, axes]
+        axes = linalg.eigh(z.T @ z)[1][:, ::-1][:, :count]
+        self.axes_ = axes * np.sign(axes.sum(axis=0)) / np.sqrt(z.shape[1])
+        if y is None:
+            scores, self.landmarks_, self.machine_ = z[:, :0], None, None
+        else:
+            chosen = np.random.default_rng(0).permutation(len(z))[:_LANDMARKS]
+            self.landmarks_ = z[chosen].astype(np.float32)
+            scores, self.machine_ = _held_out_scores(z, self.landmarks_, np.ravel(y), groups)
         self.names_ = [
-            *(f"discriminant_{n + 1}" for n in range(weights.shape[1])),
-            *(f"principal_{n + 1}" for n in range(axes.shape[1])),
+            *(f"discriminant_{n + 1}" for n in range(scores.shape[1])),
+            *(f"principal_{n + 1}" for n in range(count)),
             "log_distance",
         ]
-        return self._table(X, z, np.c_[scores, z @ axes])
+        return self._table(X, z, scores)
 
     def transform(self, X: Any) -> Any:
         """Return the reduced rows, as a DataFrame if ``X`` is one."""
         check_is_fitted(self)
         values = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-        if self.projection_ is None:
+        if self.axes_ is None:
             return X
         z = self._standardised(values)
-        return self._table(X, z, z @ self.projection_)
+        if self.landmarks_ is None or self.machine_ is None:
+            return self._table(X, z, z[:, :0])
+        return self._table(
+            X, z, _kernel(z, self.landmarks_) @ self.machine_[:-1] + self.machine_[-1]
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the reduced columns."""
@@ -89,43 +104,55 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         z /= self.scale_
         return z.clip(-_CLIP, _CLIP, out=z)
 
-    def _table(self, X: Any, z: np.ndarray, projected: np.ndarray) -> Any:
+    def _table(self, X: Any, z: np.ndarray, scores: np.ndarray) -> Any:
         distance = np.log(np.einsum("ij,ij->i", z, z) / z.shape[1] + 1e-6) / 2
-        rows = np.c_[projected, distance]
+        rows = np.c_[scores, z @ self.axes_, distance]
         return pd.DataFrame(rows, X.index, self.names_) if isinstance(X, pd.DataFrame) else rows
 
 
+def _kernel(z: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    return rbf_kernel(z, landmarks.astype(float), gamma=0.5 / z.shape[1])
+
+
 def _held_out_scores(
-    z: np.ndarray, gram: np.ndarray, y: np.ndarray, groups: Any
+    z: np.ndarray, landmarks: np.ndarray, y: np.ndarray, groups: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's scores from the other folds, and the folds' average weights."""
+    """Return each row's scores from the other folds, and the folds' average machine.
+
+    The machine is a weight for each landmark's kernel, and then an intercept.
+    """
     if len(y) != len(z) or pd.isna(y).any():
         raise InputError("Every row needs a label. Drop the rows that have none.")
     classes, labels = np.unique(y, return_inverse=True)
-    contrasts = linalg.helmert(len(classes)).T[labels] if len(classes) > 1 else z[:, :0]
-    scores, weights = np.zeros_like(contrasts), []
+    if len(classes) < 2:
+        raise InputError(f"The rows hold only one class, {classes[0]}. Give two or more.")
+    # Nystrom's map makes a kernel machine a linear one, whose cost grows only with the rows.
+    roots, vectors = linalg.eigh(_kernel(landmarks.astype(float), landmarks))
+    whitening = vectors / np.sqrt(roots.clip(1e-5))
+    mapped = _kernel(z, landmarks) @ whitening
+    contrasts = np.ones((1, 1)) if len(classes) == 2 else linalg.helmert(len(classes)).T
+    scores, machines = np.zeros((len(z), len(classes) - 1)), []
     for held in _folds(labels, groups):
-        targets = contrasts - np.delete(contrasts, held, axis=0).mean(axis=0)
-        targets[held] = 0
-        # The other rows' centred Gram matrix, without passing over them again.
-        total = z.sum(axis=0) - z[held].sum(axis=0)
-        scatter = gram - z[held].T @ z[held] - np.outer(total, total) / (len(z) - len(held))
-        scatter[np.diag_indices_from(scatter)] += _RIDGE * z.shape[1]
-        weights.append(linalg.solve(scatter, z.T @ targets, assume_a="pos"))
-        scores[held] = z[held] @ weights[-1]
-    return scores, np.mean(weights, axis=0)
+        svm = LinearSVC(dual=True, tol=1e-3, random_state=0)
+        svm.fit(np.delete(mapped, held, axis=0), np.delete(labels, held))
+        scores[held] = (mapped[held] @ svm.coef_.T + svm.intercept_) @ contrasts
+        machines.append(np.vstack([whitening @ svm.coef_.T, svm.intercept_]) @ contrasts)
+    return scores, np.mean(machines, axis=0)
 
 
 def _folds(labels: np.ndarray, groups: Any) -> list[np.ndarray]:
     alone = -1 - np.arange(len(labels))
     units = alone if groups is None else pd.factorize(np.asarray(groups))[0]
     units = np.where(units < 0, alone, units)
-    for label in range(labels.max() + 1):
-        # Holding out a class's only group would leave nothing to learn that class from.
-        if len(set(units[labels == label])) < 2:
-            units[labels == label] = alone[labels == label]
-    folds = min(_FOLDS, len(set(units)), np.bincount(labels).min())
-    if folds < 2:
+    counts = np.bincount(labels)
+    if counts.min() < 2:
         raise InputError("Every class needs at least two rows. Add some, or drop the class.")
-    splits = StratifiedGroupKFold(folds).split(labels, labels, units)
-    return [held for _, held in splits if len(held)]
+    folds = min(_FOLDS, counts.min())
+    if groups is not None and len(set(units)) >= folds:
+        splits = StratifiedGroupKFold(folds).split(labels, labels, units)
+        held = [rows for _, rows in splits if len(rows)]
+        # Holding out all of a class's groups would leave nothing to learn that class from.
+        if all((np.bincount(labels[rows], minlength=len(counts)) < counts).all() for rows in held):
+            return held
+    # Blocks of neighbouring rows, because files in order of name keep a patient's films together.
+    return [rows for _, rows in StratifiedKFold(folds).split(labels, labels)]

@@ -6,6 +6,7 @@ import numpy as np
 from mahotas.features.texture import cooccurence
 
 from ssdmm.errors import InputError
+from ssdmm.features.resampling import bounds
 
 PAPER_STATISTICS = (
     "contrast",
@@ -36,7 +37,9 @@ def cooccurrence_features(
         raise InputError("Grey levels must run from 1 to n_levels, which is at most 1024.")
     if distance < 1:
         raise InputError(f"The distance must be at least 1 pixel, not {distance}.")
-    matrices = count_pairs(levels, n_levels, distance)
+    if not levels.any():
+        raise InputError("The region is empty: every level is 0.")
+    matrices = count_pairs(levels[bounds(levels)], n_levels, distance)
     matrices = matrices[matrices.any(axis=(1, 2))]
     if not len(matrices):
         raise InputError(f"The region holds no pair of pixels at distance {distance}.")

@@ -146,7 +146,15 @@ def _decode(path: Any) -> np.ndarray:
         raise _oversized() from None
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise Unusable(f"cannot be opened ({error.strerror})") from None
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, IndexError, struct.error) as error:
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        TypeError,
+        EOFError,
+        IndexError,
+        struct.error,
+    ) as error:
         raise Unusable(f"truncated or damaged ({error})") from error
 
 

@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
+from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ssdmm import Reduction
-from ssdmm.estimators.reduction import _folds
 
 
 def test_noise_gets_no_separation_on_the_training_rows():
@@ -24,12 +23,21 @@ def test_a_patients_other_films_do_not_leak():
     assert 0.35 < roc_auc_score(y, Reduction().fit_transform(X, y, patients)[:, 0]) < 0.65
 
 
-def test_scores_are_scikit_learns_ridge_on_the_other_folds():
-    rng = np.random.default_rng(0)
-    X, y = rng.uniform(size=(60, 70)), np.arange(60) % 2
-    z, held = (X - X.mean(axis=0)) / X.std(axis=0), _folds(y, None)[0]
-    ridge = Ridge(140).fit(np.delete(z, held, 0), np.delete(1 - 2 * y, held) / 2**0.5)
-    np.testing.assert_allclose(Reduction().fit_transform(X, y)[held, 0], z[held] @ ridge.coef_)
+def test_scores_are_those_of_an_exact_kernel_machine_on_the_other_folds():
+    X, y = np.random.default_rng(0).uniform(size=(60, 70)), np.arange(60) % 2
+    z = (X - X.mean(axis=0)) / X.std(axis=0)
+    kernel = np.exp(-cdist(z, z, "sqeuclidean") / 140) + 1
+    # On noise every row is inside the margin, where the squared hinge is least squares.
+    dual = np.linalg.solve(kernel[12:, 12:] + np.eye(48) / 2, 2 * y[12:] - 1)
+    scores = Reduction().fit_transform(X, y)[:12, 0]
+    np.testing.assert_allclose(scores, kernel[:12, 12:] @ dual, atol=0.01)
+
+
+def test_a_class_with_one_patient_can_still_be_learned():
+    y = np.arange(40) % 2
+    X = np.random.default_rng(0).normal(size=(40, 70)) + y[:, None]
+    scores = Reduction().fit_transform(X, y, groups=np.where(y, -1, np.arange(40)))[:, 0]
+    assert roc_auc_score(y, scores) == 1
 
 
 def test_three_classes_and_an_unfamiliar_row():
