@@ -5,6 +5,8 @@ import matplotlib
 import pytest
 
 matplotlib.use("Agg")
+# PyTensor runs on Numba; without this it also calls a C compiler, slowly, to fold constants.
+os.environ.setdefault("PYTENSOR_FLAGS", "cxx=")
 
 
 @pytest.fixture(scope="session")

@@ -84,7 +84,7 @@ def _numeric(frame: pd.DataFrame) -> pd.DataFrame:
 def check_values(table: Table, embed: str, allows_gaps: bool) -> None:
     """Refuse values that the embedding cannot take; ``allows_gaps`` admits zeros and blanks."""
     values = table.values
-    table.refuse(np.isinf(values), "Infinite values", "Correct them or drop those rows.")
+    table.refuse(np.isinf(values), "Infinite values (inf)", "Correct them or drop those rows.")
     if embed not in COMPOSITIONAL:
         table.refuse(np.isnan(values), "Missing values (NaN)", "Fill them in or drop those rows.")
         return
@@ -136,12 +136,11 @@ def check_training(table: Table, embed: str, components: int, scale: Table | Non
         values = np.nan_to_num(head / np.nansum(head, axis=1, keepdims=True)).round(10)
     elif (flat := np.ptp(spread, axis=0) <= 1e-14 * np.abs(spread).max(0)).any():
         raise InputError(f"Column {named(flat)} has the same value in every row. Leave it out.")
-    elif embed == "whiten" and columns > 1 and (values >= 0).all():
-        if values.sum(1).std() < 0.02 * np.sqrt(values.var(0).sum()):
-            raise InputError(
-                "The rows all have the same sum, so they are compositions, and embed='whiten' is "
-                "singular on them. Use embed='logratio'."
-            )
+    elif embed == "whiten" and _is_closed(values):
+        raise InputError(
+            "The rows all have the same sum, so they are compositions, and embed='whiten' is "
+            "singular on them. Use embed='logratio'."
+        )
     enough = max(3, components + 1)
     if len(np.unique(values[:200], axis=0)) >= enough:
         return
@@ -150,6 +149,11 @@ def check_training(table: Table, embed: str, components: int, scale: Table | Non
             f"Too few distinct rows: {distinct}, and {components} component(s) need at least "
             f"{enough}. Drop the duplicates and ask for fewer components."
         )
+
+
+def _is_closed(values: np.ndarray) -> bool:
+    """Whether the rows are shares of one total, up to rounding."""
+    return (values >= 0).all() and values.sum(1).std() < 0.02 * np.sqrt(values.var(0).sum())
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:

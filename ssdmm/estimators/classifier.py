@@ -25,13 +25,15 @@ from ssdmm.models.priors import Priors
 from ssdmm.progress import progress_bar
 
 _FOLDS = 5
+_ROWS_A_COLUMN = 4
 _CALIBRATION_ROWS = 50_000
 
 
 class MixtureClassifier(ClassifierMixin, MixtureBase):
     """Fits a ``Mixture`` to each class and classifies by Bayes' rule.
 
-    It takes the arguments of ``Mixture``, and these.
+    It takes the arguments of ``Mixture``, and those below. Under the default priors, a class gets
+    at most one component for every ``4 * (columns + 1)`` of its rows.
 
     Parameters
     ----------
@@ -102,17 +104,18 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         self._positive_index(), self.class_prior_  # Bad values fail before the fit.
         if groups is not None:
             check_consistent_length(labels, groups)
-        least = 1 if self.n_components == "auto" else int(self.n_components)
+        sizes = [self._components_for(count, len(table.columns)) for count in self.class_counts_]
         # Closing after min-max scaling has no Jacobian, so every class must share the one scale.
         shared = table if self.embed == "minmax" else None
         for c, name in enumerate(self.classes_):
+            least = 1 if sizes[c] == "auto" else int(sizes[c])
             try:
                 check_training(table[labels == c], self.embed, least, shared)
             except InputError as error:
                 raise InputError(f"Class {name}: {error}") from None
 
         self.mixtures_ = [
-            self._mixture(self.n_components)._fit(table[labels == c], settings, rng, shared)
+            self._mixture(sizes[c])._fit(table[labels == c], settings, rng, shared)
             for c in progress_bar(range(len(self.classes_)), "Classes", show=self.progress)
         ]
         self.calibration_ = None
@@ -141,6 +144,12 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
                 "more; to cluster, use Mixture."
             )
         return labels
+
+    def _components_for(self, rows: int, columns: int) -> int | str:
+        """A small class gets fewer components, unless stated priors may count on their number."""
+        if self.n_components == "auto" or self.priors is not None:
+            return self.n_components
+        return int(np.clip(rows // (_ROWS_A_COLUMN * (columns + 1)), 1, int(self.n_components)))
 
     def _mixture(self, components: int | str) -> Mixture:
         shared = {name: getattr(self, name) for name in Mixture._get_param_names()}

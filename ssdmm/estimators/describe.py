@@ -118,14 +118,17 @@ def summarise(mixture: "Mixture") -> Summary:
 
 
 def _about_modes(modes: pd.DataFrame, method: str) -> str:
-    shares = ", ".join(f"{share:.0%}" for share in modes.share[modes.used])
+    shares = modes.share[modes.status == "used"]
     if method == "ml":
         outcome = "this is the highest one without a degenerate component"
-    elif modes.used.sum() > 1:
-        outcome = f"the draws move between {modes.used.sum()} of them, with shares of {shares}"
+    elif len(shares) > 1:
+        listed = ", ".join(f"{share:.0%}" for share in shares)
+        outcome = f"the draws move between {len(shares)} modes, with shares of {listed}"
+    elif (modes.status == "joined").any():
+        outcome = "the draws come from the heaviest and those joined to it by a shallow dip"
     else:
         outcome = "the draws come from the heaviest, as the others hold almost no mass"
-    return f"The search found several modes (see modes_); {outcome}."
+    return f"The search met other local peaks (see modes_); {outcome}."
 
 
 def _components(mixture: "Mixture") -> pd.DataFrame:

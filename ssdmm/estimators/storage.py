@@ -28,6 +28,7 @@ CLASSES = {
     "SGSClassifier": "ssdmm.estimators.sgs:SGSClassifier",
     "KernelMachine": "ssdmm.estimators.sgs_svm:KernelMachine",
     "DeepFeatures": "ssdmm.features.networks.deep:DeepFeatures",
+    "Components": "ssdmm.features.networks.deep:Components",
     "Network": "ssdmm.features.networks.network:Network",
     "Augmentation": "ssdmm.features.networks.augmentation:Augmentation",
     "Mixture": "ssdmm.estimators.mixture:Mixture",

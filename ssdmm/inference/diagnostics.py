@@ -86,13 +86,13 @@ def judge_weights(pareto_k: float, ess: float) -> Diagnostics:
     return Diagnostics(good, message, ess=ess, pareto_k=pareto_k)
 
 
-def judge_optimum(converged: bool, smallest: float) -> Diagnostics:
+def judge_optimum(converged: bool, degenerate: bool) -> Diagnostics:
     """The verdict on maximum likelihood."""
-    if smallest < 2.5:
+    if degenerate:
         return Diagnostics(
             False,
-            f"Not converged: a component holds about {smallest:.0f} rows, too few for its "
-            "likelihood to have a maximum. Try fewer components, or a Bayesian method.",
+            "Not converged: a component holds too few rows for its likelihood to have a sound "
+            "maximum. Try fewer components, or a Bayesian method.",
         )
     if not converged:
         return Diagnostics(

@@ -22,7 +22,7 @@ MOST_DENSE = 2500
 # Optimisers' penalties: the weight of the prior, and the variance floor (see Target.penalised).
 _FOR_MODES, _FOR_LIKELIHOOD = (1.0, 1e-2), (1e-6, 1e-6)
 # A further run is tried only if it should take less than this many nanoseconds of one core.
-_PATIENCE = 6e10
+_PATIENCE = 4e10
 _MOST_RUNS = 4
 
 
@@ -75,12 +75,17 @@ def log_likelihood(target: Target, position: np.ndarray) -> float:
     return target.penalised(0.0, 0.0)(position)[0] + target.family.log_measure(target.values).sum()
 
 
+def is_degenerate(target: Target, shares: np.ndarray) -> bool:
+    """Whether a component's rows hold fewer than two numbers for each of its parameters."""
+    return shares.sum(1).min() * target.family.columns < 2 * target.prior_centre.shape[1]
+
+
 def _is_big(target: Target) -> bool:
     return target.values.size * target.components > 300_000
 
 
 def _point(peak: Peak, found: Findings, target: Target) -> Fit:
-    verdict = checks.judge_optimum(peak.converged, peak.shares.sum(1).min())
+    verdict = checks.judge_optimum(peak.converged, is_degenerate(target, peak.shares))
     result = Fit(target, peak.position[None, None], verdict)
     result.modes = _mode_table(target, found, [peak], result)
     return result
@@ -98,8 +103,8 @@ def _maximum_likelihood(target: Target, settings: Settings, rng: np.random.Gener
     else:
         free = target.penalised(*_FOR_LIKELIHOOD)
         found = search(free, settings.restarts, False, rng)
-        # A component on one or two rows has any likelihood that the floor allows: not an answer.
-        proper = [peak for peak in found.peaks if peak.shares.sum(1).min() >= 2.5]
+        # A component on very few rows has any likelihood that the floor allows: not an answer.
+        proper = [peak for peak in found.peaks if not is_degenerate(target, peak.shares)]
         best = climb(free, (proper or found.peaks)[0].position, rounds=12, tolerance=1e-4)
         best.converged |= (proper or found.peaks)[0].converged
     return _point(align(target, best, None), found, target)
@@ -138,14 +143,16 @@ def _chains(
         run = sample(target, atlas, settings, effort, rng)
         positions = labeller(run.positions)
         series = {name: laws[name].constrain(a) for name, a in target.linked(positions).items()}
+        rhat, ess = checks.mixing(list(series.values()))
         verdict = checks.judge_chains(
-            *checks.mixing([*series.values(), run.stats["lp"]]),
+            max(rhat, checks.mixing([run.stats["lp"]])[0]),
+            ess,
             int(np.sum(run.stats.get("diverging", 0))),
             len(target.values) * series["weights"].mean((0, 1)).min(),
         )
         result = Fit(target, positions, verdict, run.stats, {}, atlas, labeller)
         # With few draws the checks fail by chance, and another run would not help.
-        hopeful = settings.persist and settings.chains * settings.draws >= 2000
+        hopeful = settings.persist and settings.chains * settings.draws >= 1000
         if verdict.converged or not hopeful or runs == _MOST_RUNS:
             break
         each = target.values.size * target.components + target.size**2 * len(peaks) + 15_000
@@ -169,7 +176,10 @@ def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: floa
     if verdict.rhat > checks.MOST_RHAT or verdict.ess < checks.LEAST_ESS:
         wanted = int(np.clip(np.ceil(1000 / max(verdict.ess, 1)), 2, 4))
     longer = min(wanted, int(room / slower))
-    return Effort(accept, 10, effort.thin * longer, 2) if longer else None
+    # The first rerun gains most from its better charts. Later ones gain only by their length.
+    if not longer or (effort.warm_up > 1 and verdict.ess * longer < checks.LEAST_ESS):
+        return None
+    return Effort(accept, 10, effort.thin * longer, 2)
 
 
 def _rechart(
@@ -202,6 +212,7 @@ def _mode_table(target: Target, found: Findings, used: list[Peak], result: Fit) 
     return {
         "log_likelihood": [log_likelihood(target, peak.position) for peak in listed],
         "share": share.tolist(),
-        "used": [at < len(used) for at in range(len(listed))],
+        "status": ["used"] * len(used)
+        + ["joined" if peak.joined else "left out" for peak in others[:10]],
         "rows": [tuple(np.rint(peak.shares.sum(1)).astype(int).tolist()) for peak in listed],
     }

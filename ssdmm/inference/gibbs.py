@@ -122,7 +122,7 @@ class GibbsStep(BlockedStep):
     ) -> tuple[np.ndarray, np.ndarray]:
         size, walks = theta.shape[1], not isinstance(target.family, Conjugate)
         self.proposals = self.proposals or [Proposal(0.1 * np.eye(size * walks)) for _ in theta]
-        steps, warm_up = self.steps or min(4 * size, 200), self.warm_up * self.sweeps
+        steps, warm_up = self.steps or _default_steps(size), self.warm_up * self.sweeps
         due = self.iteration == 0 or (self.tune and is_due(self.iteration, warm_up))
         theta, acceptance = theta.copy(), np.empty(len(theta))
         for k, proposal in enumerate(self.proposals):
@@ -143,6 +143,10 @@ class GibbsStep(BlockedStep):
         for role in self.names.keys() & _SIMPLEXES:
             linked[role] = (linked[role] - linked[role].mean(-1, keepdims=True))[..., :-1]
         return {name: np.ascontiguousarray(linked[role]) for role, name in self.names.items()}
+
+
+def _default_steps(size: int) -> int:
+    return min(4 * size, 200)
 
 
 def from_values(values: Point) -> Linked:
@@ -190,7 +194,7 @@ def sample(
 ) -> Run:
     """Run ``pm.sample`` with the Gibbs step on the target's PyMC model."""
     # PyTensor only evaluates the first point, so it interprets, and compiles nothing.
-    with pytensor.config.change_flags(mode="FAST_COMPILE"), declare(target) as model:
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), declare(target) as model:
         step = _FittingStep(target=target, atlas=atlas, sweeps=effort.thin)
         first = step._values(target, *target.split(atlas.centre[0]))
         trace = pm.sample(
@@ -209,25 +213,17 @@ def sample(
             quiet=not is_shown(settings.progress),
             progressbar="combined",
             compute_convergence_checks=False,
-            return_inferencedata=False,
+            idata_kwargs={"include_transformed": True},
         )
-    if trace.nchains < settings.chains or len(trace) < settings.draws:
+    shape = settings.chains, settings.draws
+    if trace.sample_stats["occupied"].shape != shape:
         raise KeyboardInterrupt  # PyMC catches an interrupt and returns what it has.
 
-    values = {
-        role: np.array(trace.get_values(n, combine=False, squeeze=False))
-        for role, n in step.names.items()
-    }
-    linked = from_values(values)
+    linked = from_values({role: trace.posterior[name].values for role, name in step.names.items()})
     theta = target.family.pack(linked)
-    positions = target.join(linked.get("weights", np.zeros((*theta.shape[:2], 1))), theta)
+    positions = target.join(linked.get("weights", np.zeros((*shape, 1))), theta)
     heights = evaluate(target, positions.reshape(-1, target.size), settings)[0]
-    rates = np.array(list(trace.get_sampler_stats("walk_acceptance")), float)
-    stats = {"lp": heights.reshape(theta.shape[:2])}
-    if np.isfinite(rates).any():
-        stats["acceptance_rate"] = (
-            np.ma.masked_invalid(rates).mean(-1).filled(1).reshape(theta.shape[:2])
-        )
-    steps = 1 if isinstance(target.family, Conjugate) else min(4 * theta.shape[-1], 200)
-    cost = heights.size * effort.thin * (steps / target.components / 2 + 10)
-    return Run(positions, stats, cost)
+    rates = np.ma.masked_invalid(np.array(trace.sample_stats["walk_acceptance"].values.tolist()))
+    stats = {"lp": heights.reshape(shape), "acceptance_rate": rates.mean(-1).filled(1.0)}
+    steps = 1 if isinstance(target.family, Conjugate) else _default_steps(theta.shape[-1])
+    return Run(positions, stats, heights.size * effort.thin * (steps / target.components / 2 + 10))

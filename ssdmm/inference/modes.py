@@ -12,6 +12,8 @@ from ssdmm.models.target import Target
 # A mode is left out when its Laplace mass is below the best one's by this many nats.
 _NEGLIGIBLE = 7.0
 _MOST_MODES = 6
+# Samplers cross a dip of this many nats unaided, so peaks joined by one share a chart.
+_SHALLOW = 4.0
 
 
 def align(target: Target, peak: Peak, leader: Peak | None) -> Peak:
@@ -34,13 +36,24 @@ def chart(target: Target, peaks: list[Peak], dense: bool, cores: int) -> tuple[A
         sd = np.full((1, 1, target.size), 0.5 * np.sqrt(target.components / len(target.values)))
         return Atlas.of(leader.position[None], sd, np.zeros(1)), [leader]
     rivals = [peak for peak in peaks[1:] if peak.log_mass > leader.log_mass - 2 * _NEGLIGIBLE]
-    kept = [leader, *(align(target, peak, leader) for peak in rivals[: 2 * _MOST_MODES])]
+    kept = [leader]
+    for peak in rivals[: 4 * _MOST_MODES]:
+        rival = align(target, peak, leader)
+        peak.joined = any(_dip(target, rival, other) < _SHALLOW for other in kept)
+        if not peak.joined and len(kept) <= 2 * _MOST_MODES:
+            kept.append(rival)
     roots = np.array([_root(target, peak, cores) for peak in kept])
     mass = np.array([peak.height for peak in kept]) + np.linalg.slogdet(roots)[1]
     order = np.argsort(-mass)[:_MOST_MODES]
     order = order[mass[order] > mass.max() - _NEGLIGIBLE]
     kept = [kept[m] for m in order]
     return Atlas.of(np.array([peak.position for peak in kept]), roots[order], mass[order]), kept
+
+
+def _dip(target: Target, one: Peak, other: Peak) -> float:
+    """How far the density falls below the lower of two peaks, on the line between them."""
+    line = np.linspace(one.position, other.position, 11)[1:-1]
+    return min(one.height, other.height) - np.min([target(point)[0] for point in line])
 
 
 def _root(target: Target, peak: Peak, cores: int) -> np.ndarray:

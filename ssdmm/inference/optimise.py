@@ -30,6 +30,7 @@ class Peak:
     shares: np.ndarray
     roots: list[np.ndarray]
     converged: bool
+    joined: bool = False  # Whether it is a shoulder of a heavier peak.
 
 
 def refine_root(

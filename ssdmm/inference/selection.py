@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from ssdmm.inference.fit import Fit, fit, log_likelihood, peak_likelihood
+from ssdmm.inference.fit import Fit, fit, is_degenerate, log_likelihood, peak_likelihood
 from ssdmm.inference.posterior import Posterior
 from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
@@ -34,7 +34,8 @@ def select(
         result = fit(target, quiet, rng)
         row = _criteria(target, result, jacobian, quiet, rng)
         row["score"] = row.get("log_evidence", -row["bic"] / 2)
-        if settings.method == "ml" and components > 1 and _is_degenerate(target, result):
+        shares = target.memberships(result.positions[0, 0])
+        if settings.method == "ml" and components > 1 and is_degenerate(target, shares):
             row["score"] = -np.inf
         if best is None or row["score"] > max(other["score"] for other in rows):
             best = target, result
@@ -45,12 +46,6 @@ def select(
         result = fit(target, settings, rng)
     table = {name: [row[name] for row in rows] for name in rows[0]}
     return result, {"probability": special.softmax(table.pop("score")).tolist()} | table
-
-
-def _is_degenerate(target: Target, result: Fit) -> bool:
-    """Whether a component has fewer numbers to explain than parameters to do it with."""
-    counts = target.memberships(result.positions[0, 0]).sum(1)
-    return counts.min() * target.family.columns <= target.prior_centre.shape[1] * 2
 
 
 def _criteria(

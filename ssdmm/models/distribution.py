@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
 
 
-def log_density(value: Any, alpha: Any, lam: Any, a: Any, present: Any = True) -> TensorVariable:
+def log_density(value: Any, alpha: Any, lam: Any, a: Any, present: Any = 1) -> TensorVariable:
     """The log density of the ``present`` parts of ``value``, which sum to one."""
     log_value = pt.log(pt.where(present, value, 1.0))
     t = (log_value - pt.log(lam)) / a[..., None]

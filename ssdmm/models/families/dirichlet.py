@@ -94,7 +94,7 @@ class ShiftedScaled(Family):
     def default_priors(self, values: np.ndarray, variance: np.ndarray) -> dict[str, Any]:
         # Each part's prior pulls alpha and a along their ridge, so where a is free the shape is
         # small enough that their sum leaves the data in charge.
-        shape = 0.5 if "a" in self.free else 1.0
+        shape = float(np.clip(4.5 / self.columns, 0.5, 1.5)) if "a" in self.free else 1.0
         every = {
             "alpha": (shape, shape / (3 * self._typical_alpha(values, variance))),
             "lam": 1.0,

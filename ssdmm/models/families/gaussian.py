@@ -104,7 +104,7 @@ class Gaussian(Conjugate):
         from sklearn.mixture import GaussianMixture
 
         fit = GaussianMixture(components, n_init=restarts, tol=1e-5, max_iter=1000)
-        fit.set_params(random_state=seed).fit(values)
+        fit.set_params(reg_covar=1e-5 * values.var(0).mean(), random_state=seed).fit(values)
         factors = np.linalg.cholesky(fit.precisions_, upper=True)
         return np.log(fit.weights_), self._linked(fit.means_, factors), fit.converged_
 

@@ -1,0 +1,108 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import ssdmm
+from benchmarks import choosing
+from ssdmm.inference import diagnostics
+from ssdmm.inference.atlas import Atlas, warped
+from ssdmm.inference.relabel import Labeller
+from tests.support import QUICK, clusters, target_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::ssdmm.ConvergenceWarning")
+
+
+def test_relabelling_undoes_any_permutation():
+    mixture = ssdmm.Mixture(**QUICK).fit(clusters(300, 4, 3)[0])
+    target, flat = mixture._posterior.target, mixture._posterior.flat
+    theta, rng = target.family.pack(flat), np.random.default_rng(0)
+    positions = target.join(flat["weights"], theta)
+    pick = np.arange(600)[:, None], rng.permuted(np.tile([0, 1, 2], (600, 1)), axis=1)
+    shuffled = target.join(flat["weights"][pick], theta[pick])
+    labeller = Labeller(target, target.memberships(positions[0]))
+    np.testing.assert_allclose(labeller(shuffled), positions, atol=1e-12)
+
+
+def symmetric_rows():
+    """Three clusters that are rotations of each other, so any two are as good to merge."""
+    one = np.random.default_rng(0).dirichlet([60, 10, 10], 40)
+    return np.vstack([np.roll(one, shift, axis=1) for shift in range(3)])
+
+
+@pytest.mark.parametrize("method", ["nuts", "gibbs", "laplace"])
+def test_modes_of_equal_mass_get_equal_shares(method):
+    priors = ssdmm.Priors(alpha=(2, 0.1))
+    mixture = ssdmm.Mixture("dirichlet", 2, method, priors=priors, chains=2, n_init=30, n_jobs=1)
+    modes = mixture.fit(symmetric_rows()).modes_
+    np.testing.assert_allclose(modes.share[modes.status == "used"], [1 / 3] * 3, atol=0.06)
+    assert mixture.converged_
+    assert "move between 3" in str(mixture)
+
+
+def test_rough_charts_keep_the_gradient_exact():
+    target, rng = target_of("ssd", np.log(clusters(12, 3)[0]), 2), np.random.default_rng(0)
+    centres = target.join(np.zeros(2), target.prior_centre) + rng.normal(0, 0.02, (3, target.size))
+    roots = 0.03 * (np.eye(target.size) + 0.1 * rng.normal(size=(3, target.size, target.size)))
+    atlas = Atlas.of(centres, roots, np.zeros(3))
+
+    def density(z):
+        return warped(target.spec, target.rows, target.concentration, atlas, z)
+
+    z, steps = rng.normal(size=target.size), 1e-5 * np.eye(target.size)
+    slopes = [(density(z + step)[0] - density(z - step)[0]) / 2e-5 for step in steps]
+    np.testing.assert_allclose(density(z)[1], slopes, atol=1e-5)
+
+
+def test_a_stuck_chain_fails_and_a_constant_counts_neither_way():
+    draws = np.random.default_rng(0).normal(size=(4, 1000, 2))
+    assert diagnostics.mixing([draws, np.ones((4, 1000))]) == diagnostics.mixing([draws])
+    assert diagnostics.judge_chains(*diagnostics.mixing([draws]), 0, 100).converged
+    draws[0, :, 1] += 3
+    verdict = diagnostics.judge_chains(*diagnostics.mixing([draws]), 0, 100)
+    assert not verdict.converged
+    assert "different modes" in verdict.message
+
+
+def test_a_short_run_warns_and_says_what_to_try():
+    with pytest.warns(ssdmm.ConvergenceWarning, match="more draws"):
+        mixture = ssdmm.Mixture(n_components=2, draws=20, chains=2).fit(clusters()[0])
+    assert not mixture.converged_
+
+
+@pytest.mark.parametrize("method", ["nuts", "gibbs", "laplace"])
+def test_marginal_likelihood_matches_quadrature(method):
+    rows, exact = choosing.exact_evidence(3)
+    table = choosing.small_selection(rows, method, 3)
+    assert table.mc_error.max() < 0.2
+    np.testing.assert_allclose(table.log_evidence, exact, atol=0.15)
+    np.testing.assert_allclose(table.probability, special.softmax(exact), atol=0.04)
+
+
+@pytest.mark.parametrize(("method", "true"), [("nuts", 1), ("nuts", 3), ("ml", 2)])
+def test_finds_the_number_of_components(method, true):
+    mixture = ssdmm.Mixture("ssd", "auto", method, max_components=4, **QUICK)
+    table = mixture.fit(clusters(300, 4, true)[0]).selection_
+    assert mixture.n_components_ == table.probability.idxmax() == table.bic.idxmin() == true
+    assert table.probability.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("method", ["nuts", "gibbs"])
+def test_a_sparse_prior_empties_spare_components(method):
+    mixture = ssdmm.Mixture("ssd", 5, method, weight_prior="sparse", **QUICK)
+    assert mixture.fit(clusters(300, 4, 2)[0]).occupied_[2] > 0.8
+
+
+def test_loo_names_an_influential_row():
+    rows = np.random.default_rng(0).dirichlet([80, 80, 80], 40)
+    rows[17] = stats.gmean([rows[17], [1, 1e-3, 1e-3]])
+    with pytest.warns(UserWarning, match="Pareto k .* row 17"):
+        ssdmm.Mixture("dirichlet", 1, **QUICK).fit(rows).loo()
+
+
+@pytest.mark.parametrize("method", ["nuts", "gibbs"])
+def test_hydrochem_converges(data, method):
+    parts = pd.read_csv(data / "tables" / "hydrochem.csv").loc[:, "H":"TOC"]
+    mixture = ssdmm.Mixture(method=method).fit(parts)
+    assert mixture.converged_, mixture.diagnostics_.message
+    assert list(mixture.idata_.posterior["part"].values) == list(parts)
