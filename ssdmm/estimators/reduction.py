@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.svm import LinearSVC
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdmm.errors import InputError
@@ -17,6 +18,7 @@ from ssdmm.estimators.storage import Saveable
 _FOLDS = 5
 _CLIP = 4.0  # standard deviations; one wild feature must not decide the class
 _LANDMARKS = 1000
+_MOST_ROWS = 10_000  # that a machine learns from, which bounds its memory
 
 
 class Reduction(Saveable, TransformerMixin, BaseEstimator):
@@ -90,9 +92,7 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         z = self._standardised(values)
         if self.landmarks_ is None or self.machine_ is None:
             return self._table(X, z, z[:, :0])
-        return self._table(
-            X, z, _kernel(z, self.landmarks_) @ self.machine_[:-1] + self.machine_[-1]
-        )
+        return self._table(X, z, _scores(z, self.landmarks_, self.machine_))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the reduced columns."""
@@ -114,6 +114,11 @@ def _kernel(z: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     return rbf_kernel(z, landmarks.astype(float), gamma=0.5 / z.shape[1])
 
 
+def _scores(z: np.ndarray, landmarks: np.ndarray, machine: np.ndarray) -> np.ndarray:
+    blocks = (_kernel(z[rows], landmarks) @ machine[:-1] for rows in gen_batches(len(z), 2000))
+    return np.concatenate(list(blocks)) + machine[-1]
+
+
 def _held_out_scores(
     z: np.ndarray, landmarks: np.ndarray, y: np.ndarray, groups: Any
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -129,15 +134,23 @@ def _held_out_scores(
     # Nystrom's map makes a kernel machine a linear one, whose cost grows only with the rows.
     roots, vectors = linalg.eigh(_kernel(landmarks.astype(float), landmarks))
     whitening = vectors / np.sqrt(roots.clip(1e-5))
-    mapped = _kernel(z, landmarks) @ whitening
+    pool = _pool(labels)
+    mapped = _kernel(z[pool], landmarks) @ whitening
     contrasts = np.ones((1, 1)) if len(classes) == 2 else linalg.helmert(len(classes)).T
     scores, machines = np.zeros((len(z), len(classes) - 1)), []
     for held in _folds(labels, groups):
-        svm = LinearSVC(dual=True, tol=1e-3, random_state=0)
-        svm.fit(np.delete(mapped, held, axis=0), np.delete(labels, held))
-        scores[held] = (mapped[held] @ svm.coef_.T + svm.intercept_) @ contrasts
+        train = ~np.isin(pool, held)
+        svm = LinearSVC(dual=True, tol=1e-3, random_state=0).fit(mapped[train], labels[pool[train]])
         machines.append(np.vstack([whitening @ svm.coef_.T, svm.intercept_]) @ contrasts)
+        scores[held] = _scores(z[held], landmarks, machines[-1])
     return scores, np.mean(machines, axis=0)
+
+
+def _pool(labels: np.ndarray) -> np.ndarray:
+    """Return about ``_MOST_ROWS`` rows to learn from, sparing the rare classes."""
+    rng, share = np.random.default_rng(0), _MOST_ROWS / len(labels)
+    by_class = (rng.permutation(np.flatnonzero(labels == c)) for c in range(labels.max() + 1))
+    return np.sort(np.concatenate([rows[: max(int(share * len(rows)), 500)] for rows in by_class]))
 
 
 def _folds(labels: np.ndarray, groups: Any) -> list[np.ndarray]:

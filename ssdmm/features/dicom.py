@@ -1,5 +1,8 @@
 """The pixels of a DICOM file as a viewer shows them. Nothing else in the header is kept."""
 
+from typing import Any
+
+import imagecodecs
 import numpy as np
 import pydicom
 from pydicom import pixels, uid
@@ -11,6 +14,17 @@ _UNCOMPRESSED = {
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
+}
+
+# The compressions that pydicom cannot undo with Pillow alone.
+_CODECS: dict[str, Any] = {
+    **dict.fromkeys(
+        [uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1], imagecodecs.jpeg_decode
+    ),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
+    **dict.fromkeys(
+        [uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K], imagecodecs.jpeg2k_decode
+    ),
 }
 
 
@@ -49,13 +63,11 @@ def _stored(dataset: pydicom.Dataset) -> np.ndarray:
     if not meta.get("TransferSyntaxUID"):
         implicit, little = dataset.original_encoding
         meta.TransferSyntaxUID = _UNCOMPRESSED[bool(implicit), bool(little)]
+    syntax = meta.TransferSyntaxUID
     try:
-        return pixels.pixel_array(dataset)
+        return pixels.pixel_array(dataset, decoding_plugin="ssdmm" if syntax in _CODECS else "")
     except RuntimeError:
-        raise Unusable(
-            f"its DICOM pixels ({meta.TransferSyntaxUID.name}) are damaged, or need another "
-            "decoder: pip install 'pylibjpeg[all]'"
-        ) from None
+        raise Unusable(f"its DICOM pixels are damaged or unsupported ({syntax.name})") from None
 
 
 def _grey_scale(values: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
@@ -75,3 +87,22 @@ def _grey_scale(values: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
         or dataset.get("PresentationLUTShape") == "INVERSE"
     )
     return -values.astype(float) if inverted else values
+
+
+def is_available(syntax: str) -> bool:
+    """Tell pydicom which compressions this module undoes, as one of its plugins."""
+    return syntax in _CODECS
+
+
+def _decode_frame(frame: bytes, runner: Any) -> bytes:
+    decoded = _CODECS[runner.transfer_syntax](frame)
+    runner.set_option("bits_allocated", 8 * decoded.itemsize)
+    if decoded.ndim == 3:
+        runner.set_option("planar_configuration", 0)
+        if runner.transfer_syntax == uid.JPEGExtended12Bit:
+            runner.set_option("photometric_interpretation", "RGB")  # libjpeg has converted it.
+    return decoded.tobytes()
+
+
+for _syntax in _CODECS:
+    pixels.get_decoder(_syntax).add_plugin("ssdmm", (__name__, "_decode_frame"))

@@ -77,3 +77,10 @@ def test_scikit_learn_conventions(estimator, check):
 def test_a_class_of_one_row_is_refused():
     with pytest.raises(ValueError, match="two rows"):
         Reduction().fit(np.eye(70), np.arange(70) > 0)
+
+
+def test_past_the_row_limit_a_rare_class_is_still_found(monkeypatch):
+    monkeypatch.setattr("ssdmm.estimators.reduction._MOST_ROWS", 50)
+    y = np.arange(2500) % 250 == 0
+    X = np.random.default_rng(0).normal(size=(2500, 70)) + y[:, None]
+    assert roc_auc_score(y, Reduction().fit_transform(X, y)[:, 0]) > 0.99

@@ -1,13 +1,16 @@
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 import tifffile
 from PIL import Image
 from pydicom import uid
+from pydicom.encaps import encapsulate
 from skimage.data import camera
 
 from ssdmm import InputError
@@ -123,26 +126,29 @@ def test_dicom_is_read_as_displayed(kind, tmp_path):
     assert_is_the_picture(tmp_path / "IM0001")
 
 
-@pytest.mark.parametrize(
-    "syntax", [uid.RLELossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless]
-)
-def test_compressed_dicom(syntax, tmp_path):
-    import gdcm
+ENCODERS = {
+    uid.JPEGExtended12Bit: lambda: imagecodecs.jpeg8_encode(DEEP, 100, bitspersample=12),
+    uid.JPEGLosslessSV1: lambda: imagecodecs.ljpeg_encode(DEEP),
+    uid.JPEGLSLossless: lambda: imagecodecs.jpegls_encode(DEEP),
+    uid.JPEG2000Lossless: lambda: imagecodecs.jpeg2k_encode(DEEP, codecformat="j2k"),
+    uid.HTJ2KLossless: lambda: imagecodecs.htj2k_encode(DEEP, reversible=True),
+}
 
-    dicom(DEEP).save_as(tmp_path / "plain", enforce_file_format=True)
-    reader, change = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax()
-    reader.SetFileName(str(tmp_path / "plain"))
-    assert reader.Read()
-    change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.GetTSType(str(syntax))))
-    change.SetInput(reader.GetImage())
-    assert change.Change()
-    writer, path = gdcm.ImageWriter(), tmp_path / "packed"
-    writer.SetFileName(str(path))
-    writer.SetFile(reader.GetFile())
-    writer.SetImage(change.GetOutput())
-    assert writer.Write()
-    assert pydicom.dcmread(path).file_meta.TransferSyntaxUID == syntax
-    assert_is_the_picture(path)
+
+@pytest.mark.parametrize("packed", ["RLE", "jpeg_ls_lossless", "jp2klossless", "bigendian"])
+def test_pydicoms_own_signed_samples(packed):
+    folder = Path(pydicom.__file__).parent / "data" / "test_files"
+    expected = read_image(folder / "MR_small.dcm")
+    np.testing.assert_array_equal(read_image(folder / f"MR_small_{packed}.dcm"), expected)
+
+
+@pytest.mark.parametrize("syntax", ENCODERS)
+def test_compressed_dicom(syntax, tmp_path):
+    dataset, path = dicom(DEEP, BitsStored=12, HighBit=11), tmp_path / "packed"
+    dataset.PixelData = encapsulate([bytes(ENCODERS[syntax]())])
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.save_as(path, enforce_file_format=True)
+    assert_is_the_picture(path, 0.002)
     path.write_bytes(path.read_bytes()[:-3000])
     with pytest.raises(InputError, match="truncated"):
         read_image(path)
