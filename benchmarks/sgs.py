@@ -17,35 +17,29 @@ from benchmarks import DATA
 from ssdmm import evaluation, plots
 from ssdmm.plots.networks import PAPER_METRICS
 
-BACKBONES = {
-    "dinov2": "facebook/dinov2-small",
-    "resnet18": "timm/resnet18.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-}
-
 
 @dataclass(frozen=True)
 class Study:
     """A network's settings, how it is split, and whether the kernel widths are compared."""
 
-    by_group: bool
+    unit: str
     folds: int
     repeats: int
     settings: dict = field(default_factory=dict)
     widths: bool = False
 
 
+DINOV2, RESNET = {"backbone": "facebook/dinov2-small"}, {"backbone": "timm/resnet18.a1_in1k"}
 STUDIES = {
-    "squeezenet-by-group": Study(True, 10, 1, widths=True),
-    "squeezenet-by-image": Study(False, 10, 1),
-    "squeezenet-unaugmented": Study(True, 10, 1, {"augment": False}),
-    **{
-        f"{short}-by-{unit}": Study(
-            unit == "group", 10, 10, {"backbone": name}, (short, unit) == ("dinov2", "group")
-        )
-        for short, name in BACKBONES.items()
-        for unit in ("image", "group")
-    },
+    "squeezenet-by-group": Study("group", 5, 1, widths=True),
+    "squeezenet-by-image": Study("image", 5, 1),
+    "squeezenet-unaugmented": Study("group", 5, 1, {"augment": False}),
+    "dinov2-by-image": Study("image", 10, 10, DINOV2),
+    "dinov2-by-group": Study("group", 10, 10, DINOV2),
+    "dinov2-by-family": Study("family", 10, 10, DINOV2),
+    "dinov2-widths": Study("group", 10, 1, DINOV2, widths=True),
+    "resnet18-by-image": Study("image", 10, 10, RESNET),
+    "resnet18-by-group": Study("group", 10, 10, RESNET),
 }
 
 
@@ -59,7 +53,9 @@ def run(study, data, folds, repeats, folder):
         name: evaluation.Variant(sgs.name, methodcaller("with_kernel", *arguments))
         for name, arguments in kernels.items()
     }
-    groups = data.groups if study.by_group else None
+    groups = None if study.unit == "image" else data.groups
+    if study.unit == "family":  # Groups that share a near-copy are joined.
+        groups = evaluation.find_families(data, compositional=False)
     splits = evaluation.k_fold(data.y, groups, folds, repeats)
     return evaluation.cross_validate(
         models, data.X, data.y, splits, groups=groups, positive="COVID", resume=folder / "fits"

@@ -70,7 +70,7 @@ def occlusion_map(
 def _fixed_mask(model: Any, pixels: np.ndarray, mask: Source | None) -> np.ndarray | None:
     """Return the mask to measure every occluded copy in, where the model uses one."""
     features = getattr(model, "features_", None)
-    texture = getattr(features, "texture", features)
+    texture: Any = getattr(features, "texture", features)
     if not hasattr(texture, "region"):
         if mask is not None:
             raise InputError("This model sees the whole image. Leave the mask out.")

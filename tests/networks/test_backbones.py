@@ -3,7 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 import ssdmm
 from ssdmm.features import DeepFeatures, TextureFeatures
@@ -12,7 +14,7 @@ torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 transformers = pytest.importorskip("transformers")
 
-from ssdmm.features.networks import backbones, network, running  # noqa: E402
+from ssdmm.features.networks import backbones, network, running, streamline  # noqa: E402
 
 TOKENS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
 MAPS = {"hidden_sizes": [8, 16], "depths": [1, 1]}
@@ -37,6 +39,10 @@ def test_a_transformers_folder_gives_that_models_output(kind, tmp_path):
     expected = model.base_model(colour(grey), **options).last_hidden_state
     expected = expected if expected.ndim == 4 else expected[:, 0, :, None]
     torch.testing.assert_close(rebuilt(grey)[-1], expected, atol=1e-4, rtol=1e-4)
+    squares = (255 * grey[:, 0]).round().byte().numpy()
+    means = expected.flatten(2).mean(2).detach().numpy()
+    found = network.Network.of(encoder, architecture, 32).features(squares)[:, -16:]
+    assert np.linalg.norm(found - means) < 0.05 * np.linalg.norm(means)
 
 
 def test_features_are_the_spread_and_mean_of_a_timm_models_maps(tiny_backbone):
@@ -47,6 +53,26 @@ def test_features_are_the_spread_and_mean_of_a_timm_models_maps(tiny_backbone):
     expected = torch.cat([maps.std((2, 3), correction=0), maps.mean((2, 3))], 1).detach().numpy()
     found = network.Network.of(*backbones.pretrained(tiny_backbone), 64).features(squares)
     assert found[:, -expected.shape[1] :] == pytest.approx(expected, abs=float(expected.max()) / 50)
+
+
+@pytest.mark.parametrize(
+    ("name", "left"), [("squeezenet", 1), ("test_resnet", 0), ("second use", 1)]
+)
+def test_folding_normalisation_keeps_the_output(name, left, tiny_backbone):
+    class SecondUse(torch.nn.Sequential):
+        def forward(self, x):
+            return [(made := self[0](x)) + self[1](made)]
+
+    encoder = {
+        "squeezenet": backbones.squeezenet("complex", None)[0],
+        "test_resnet": backbones.pretrained(tiny_backbone)[0],
+        "second use": SecondUse(torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2)),
+    }[name]
+    images = torch.rand(4, 1, 32, 32)
+    encoder.train()(images)
+    faster = streamline.folded(encoder.eval(), 32)
+    assert sum(type(layer) is torch.nn.BatchNorm2d for layer in faster.modules()) == left
+    torch.testing.assert_close(faster(images), encoder(images), atol=1e-4, rtol=1e-4)
 
 
 def test_a_saved_model_needs_neither_its_backbone_folder_nor_its_cache(
@@ -85,6 +111,17 @@ def test_fine_tuning_changes_the_weights_and_separates_the_classes(tiny_backbone
     assert model.score(*stripes(10, 1)[:2]) > 0.9
 
 
+def test_a_mixture_on_joined_features_is_saved_whole(tiny_backbone, stripes, tmp_path):
+    texture = TextureFeatures("paper", "none", n_jobs=1)
+    features = DeepFeatures(tiny_backbone, size=32, n_components=2, texture=texture)
+    classifier = ssdmm.MixtureClassifier("gaussian", 1, "ml", "whiten", calibrate=False)
+    model = ssdmm.ImageClassifier(features, classifier).fit(*stripes(16, 0))
+    model.save(tmp_path / "model")
+    images = stripes(2, 1)[0]
+    loaded = ssdmm.load(tmp_path / "model")
+    assert loaded.predict_proba(images) == pytest.approx(model.predict_proba(images))
+
+
 def test_texture_joins_row_by_row_past_a_bad_image(tiny_backbone, stripes):
     images = stripes(3, 0)[0]
     images[2] = 0
@@ -93,7 +130,9 @@ def test_texture_joins_row_by_row_past_a_bad_image(tiny_backbone, stripes):
     found = features.extract(images)
     assert list(found.skipped) == [2]
     assert list(found.table.columns) == list(features.get_feature_names_out())
-    assert found.table.loc[3].to_numpy()[2:] == pytest.approx(texture.transform([images[3]])[0])
+    usable = np.delete(images, 2, axis=0)
+    expected = PCA().fit_transform(StandardScaler().fit_transform(texture.transform(usable)))
+    assert found.table.filter(like="texture").to_numpy() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

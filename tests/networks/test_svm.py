@@ -52,12 +52,12 @@ def test_decisions_are_scikit_learns_on_min_max_scaled_features(kernel, matrix_r
 
 @pytest.mark.parametrize("width", ["median", "grid"])
 def test_probabilities_are_calibrated(width):
-    (x, y), (new, _) = normals(600, 0), normals(3000, 1)
+    (x, y), (new, _) = normals(1500, 0), normals(3000, 1)
     machine = sgs_svm.fit_machine(rows(x, y), "gaussian", width, 1, 0)
     truth = expit(2 * new[:, 0] - 2 + np.log(0.3 / 0.7))
     found = softmax(machine.logits(new), axis=1)[:, 1]
     for fifth in np.array_split(np.argsort(found), 5):
-        assert found[fifth].mean() == pytest.approx(truth[fifth].mean(), abs=0.06)
+        assert found[fifth].mean() == pytest.approx(truth[fifth].mean(), abs=0.05)
 
 
 def test_features_that_memorised_the_training_rows_give_modest_probabilities():

@@ -126,6 +126,8 @@ def pretrained(name: PathLike) -> tuple[nn.Module, Architecture]:
             "mean": inputs.get("image_mean", IMAGENET_MEAN),
             "sd": inputs.get("image_std", IMAGENET_SD),
         }
+        bars = transformers.logging.is_progress_bar_enabled()
+        transformers.logging.disable_progress_bar()
         try:
             body, report = transformers.AutoModel.from_pretrained(
                 folder,
@@ -136,6 +138,9 @@ def pretrained(name: PathLike) -> tuple[nn.Module, Architecture]:
             )
         except (safetensors.SafetensorError, OSError, RuntimeError) as error:
             raise InputError(f"The weights of {name} cannot be read ({error}).") from error
+        finally:
+            if bars:
+                transformers.logging.enable_progress_bar()
         encoder, missing = Pretrained(body, architecture), report["missing_keys"]
     if missing:
         raise InputError(f"The weights of {name} do not fit its config.json: {listing(missing)}.")

@@ -108,7 +108,7 @@ class NetworkEstimator(BaseEstimator):
         device = running.choose_device(self.device)
         scratch = self.backbone == SQUEEZENET and self.weights is None
         defaults = FROM_SCRATCH if scratch else FINE_TUNED if self.trains else FROZEN
-        source = (self.backbone, self.bypass, self.weights)
+        source: tuple[Any, str, Any] = (self.backbone, self.bypass, self.weights)
         if self.trains:
             with running.seeded(seed, device):
                 encoder, architecture = _start(*source)

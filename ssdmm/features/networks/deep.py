@@ -1,9 +1,11 @@
 """Features from a network, frozen or fine-tuned, reduced to the few that a mixture can model."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.decomposition import PCA
@@ -17,7 +19,35 @@ from ssdmm.features.networks.network import REVISION
 from ssdmm.features.readers import Source, as_sources
 from ssdmm.files import PathLike
 
-FROZEN_COMPONENTS, TRAINED_COMPONENTS = 32, 8
+FROZEN_COMPONENTS, TEXTURE_COMPONENTS = 32, 16
+
+
+@dataclass(frozen=True)
+class Components:
+    """A projection onto the principal components of some training rows."""
+
+    centre: np.ndarray
+    projection: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, count: int, last: int | None = None) -> Self:
+        """Use every column, standardised, or only the ``last`` so many, on their own scale."""
+        spread = rows.std(axis=0, dtype=float)
+        used = np.flatnonzero(spread > 1e-9)
+        used = used[used >= len(spread) - last] if last else used
+        if not used.size:
+            raise InputError("Deep features need at least two different images to fit to.")
+        scale = np.ones(len(used)) if last else spread[used]
+        pca = PCA(min(count, len(rows) - 1, len(used)), random_state=0).fit(rows[:, used] / scale)
+        projection = np.zeros((len(spread), pca.n_components_))
+        projection[used] = (pca.components_ / scale).T
+        return cls(rows.mean(axis=0, dtype=float), projection)
+
+    def __len__(self) -> int:
+        return self.projection.shape[1]
+
+    def __call__(self, rows: ArrayLike) -> np.ndarray:
+        return (np.asarray(rows) - self.centre) @ self.projection
 
 
 class DeepFeatures(TransformerMixin, NetworkEstimator):
@@ -30,14 +60,14 @@ class DeepFeatures(TransformerMixin, NetworkEstimator):
     fine_tune : bool
         Train the backbone on the labels given to ``fit``, with augmentation and early stopping.
     n_components : int
-        By default 32 for a frozen network, and 8 for a trained one.
+        By default 32 for a frozen network, and as many as there are classes for a trained one.
     texture : TextureFeatures
-        Join these features to the network's.
+        Join 16 principal components of these features to the network's.
 
     The other parameters are those of ``SGSClassifier``.
     """
 
-    _stored = (*NetworkEstimator._stored, "centre_", "projection_")
+    _stored = (*NetworkEstimator._stored, "components_", "texture_components_")
 
     def __init__(
         self,
@@ -63,14 +93,28 @@ class DeepFeatures(TransformerMixin, NetworkEstimator):
         self._keep_network_settings(locals())
 
     def fit(
-        self, images: Iterable[Source], y: ArrayLike | None = None, groups: ArrayLike | None = None
+        self,
+        images: Iterable[Source],
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        masks: Iterable | None = None,
     ) -> Self:
         """Train the network if asked to, and find the components. Unusable images are left out."""
         if self.n_components is not None and self.n_components < 1:
             raise InputError(f"n_components must be 1 or more, not {self.n_components!r}.")
-        self.settings()
-        data = self._fit_network(as_sources(images), y, groups, self._seed())
-        self._reduce(data.features)
+        images = as_sources(images)
+        self.texture_components_ = None
+        if measured := self._measure(images, masks):
+            table = measured.table if len(measured.table) else measured.complete(images)
+            self.texture_components_ = Components.of(table.to_numpy(), TEXTURE_COMPONENTS)
+        data = self._fit_network(images, y, groups, self._seed())
+        if self.trains:
+            # Training has gathered the classes' differences in the last stage. The earlier ones
+            # add what is peculiar to the training images, and fail when those change.
+            count, last = len(data.classes), self.network_.width
+        else:
+            count, last = FROZEN_COMPONENTS, None
+        self.components_ = Components.of(data.features, self.n_components or count, last)
         return self
 
     def transform(self, images: Iterable[Source], masks: Iterable | None = None) -> np.ndarray:
@@ -80,20 +124,16 @@ class DeepFeatures(TransformerMixin, NetworkEstimator):
 
     def extract(self, images: Iterable[Source], masks: Iterable | None = None) -> Extraction:
         """Describe every usable image. The network sees all of it; masks apply to ``texture``."""
-        if masks is not None and self.texture is None:
-            raise InputError(
-                "A network sees the whole image, so the masks would have no effect. "
-                "Leave them out, or join texture features to the network's."
-            )
-        images = as_sources(images)
-        names = self._own_names()
-        own = self._extract(images, lambda x: (x - self.centre_) @ self.projection_, len(names))
-        own.table.columns = names
-        if self.texture is None:
-            return own
-        other = self.texture.extract(images, masks)
-        skipped = dict(sorted((other.skipped | own.skipped).items()))
-        return Extraction(own.table.join(other.table, how="inner"), skipped, other.flagged)
+        images, names = as_sources(images), self.get_feature_names_out()
+        measured = self._measure(images, masks)
+        found = self._extract(images, self.components_, len(self.components_))
+        if measured and self.texture_components_:
+            other = pd.DataFrame(self.texture_components_(measured.table), measured.table.index)
+            table = pd.concat([found.table, other], axis=1, join="inner")
+            skipped = dict(sorted((measured.skipped | found.skipped).items()))
+            found = Extraction(table, skipped, measured.flagged)
+        found.table.columns = names
+        return found
 
     def settings(self) -> dict[str, Any]:
         """Return what decides the values, besides the fitted weights, to record beside them."""
@@ -103,27 +143,16 @@ class DeepFeatures(TransformerMixin, NetworkEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns."""
-        joined = [] if self.texture is None else self.texture.get_feature_names_out()
-        return np.array([*self._own_names(), *joined], dtype=object)
+        check_is_fitted(self, "components_")
+        counts = {"deep": len(self.components_), "texture": len(self.texture_components_ or ())}
+        return np.array([f"{k}_{n + 1}" for k in counts for n in range(counts[k])], dtype=object)
 
-    def _own_names(self) -> list[str]:
-        check_is_fitted(self, "projection_")
-        return [f"deep_{number + 1}" for number in range(self.projection_.shape[1])]
-
-    def _reduce(self, features: np.ndarray) -> None:
-        """Standardise every stage of a frozen network; a trained one has gathered the classes'
-        differences in its last stage, whose own scale says which channels matter."""
-        spread = features.std(axis=0, dtype=float)
-        if self.trains:
-            weight = (np.arange(len(spread)) >= len(spread) - self.network_.width).astype(float)
-        else:
-            weight = 1 / np.where(spread > 1e-9, spread, np.inf)
-        used = np.flatnonzero(weight * spread)
-        if not used.size:
-            raise InputError("Deep features need at least two different images to fit to.")
-        wanted = self.n_components or (TRAINED_COMPONENTS if self.trains else FROZEN_COMPONENTS)
-        pca = PCA(min(wanted, len(features) - 1, len(used)), random_state=0)
-        pca.fit(features[:, used] * weight[used])
-        self.centre_ = features.mean(axis=0, dtype=float)
-        self.projection_ = np.zeros((len(spread), pca.n_components_))
-        self.projection_[used] = weight[used, None] * pca.components_.T
+    def _measure(self, images: list, masks: Iterable | None) -> Extraction | None:
+        if self.texture is not None:
+            return self.texture.extract(images, masks)
+        if masks is not None:
+            raise InputError(
+                "A network sees the whole image, so the masks would have no effect. "
+                "Leave them out, or join texture features to the network's."
+            )
+        return None

@@ -77,7 +77,7 @@ class _Runner:
     def encoder(self) -> torch.nn.Module:
         import torch
 
-        from ssdmm.features.networks import backbones, running
+        from ssdmm.features.networks import backbones, running, streamline
 
         with running.seeded(0, self.device):
             encoder = backbones.build(self.network.architecture)
@@ -89,7 +89,7 @@ class _Runner:
                 f"{self.network.architecture['library']}. Install the release that fitted it, "
                 "or fit the model again."
             ) from error
-        return running.place(encoder, self.device).eval()
+        return streamline.streamline(encoder, self.network.side, self.device)
 
     def rows(self, batch: tuple[np.ndarray, ...], keep: bool) -> list[np.ndarray]:
         """Return each image's features; the network runs only if one of them is new."""

@@ -36,6 +36,7 @@ class Fire(nn.Module):
         self.expand1x1 = nn.Conv2d(squeezed, outputs // 2, 1, bias=plain)
         self.expand3x3 = nn.Conv2d(squeezed, outputs // 2, 3, padding=1, bias=plain)
         self.expand_norm = nn.Identity() if plain else nn.BatchNorm2d(outputs)
+        self.relu = nn.ReLU(inplace=True)
         self.bypass: nn.Module | None = None
         if bypass != "none" and inputs == outputs:
             self.bypass = nn.Identity()
@@ -44,9 +45,9 @@ class Fire(nn.Module):
         self.gate = nn.Parameter(torch.zeros(())) if plain and self.bypass else None
 
     def forward(self, x: Tensor) -> Tensor:
-        squeezed = self.squeeze_norm(self.squeeze(x)).relu_()
+        squeezed = self.relu(self.squeeze_norm(self.squeeze(x)))
         y = torch.cat([self.expand1x1(squeezed), self.expand3x3(squeezed)], 1)
-        y = self.expand_norm(y).relu_()
+        y = self.relu(self.expand_norm(y))
         if self.bypass is None:
             return y
         return y + (self.bypass(x) if self.gate is None else self.gate * self.bypass(x))
@@ -72,7 +73,7 @@ class SqueezeNet(nn.Module):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         x = self.stem(x - 0.5)
-        maps = []
+        maps: list[Tensor] = []
         for stage in self.stages:
             x = nn.functional.max_pool2d(x, 3, 2, ceil_mode=True)
             if not maps:

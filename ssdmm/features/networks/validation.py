@@ -12,7 +12,7 @@ def inner_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -
     ``labels`` and ``groups`` count from 0. With few groups there are fewer folds, or none.
     """
     distinct = len(np.unique(groups))
-    folds = min(folds, distinct, np.bincount(labels).max())
+    folds = min(folds, distinct, int(np.bincount(labels).max()))
     if folds < 2:
         return []
     alone = distinct == len(groups)
