@@ -1,0 +1,106 @@
+"""Models saved by any release open and predict as they did; broken files say so."""
+
+import json
+import signal
+import subprocess
+import sys
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ssdmm
+from ssdmm import InputError
+from ssdmm.estimators.storage import FORMAT_VERSION
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SAVED = sorted(FIXTURES.glob("format-*/*.ssdmm"))
+MIXTURE = FIXTURES / "format-1" / "ssd-with-gaps.ssdmm"
+
+
+def altered(tmp_path, change):
+    """Return a copy of a saved mixture after ``change(document, members)``."""
+    with zipfile.ZipFile(MIXTURE) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    change(document := json.loads(members["model.json"]), members)
+    with zipfile.ZipFile(tmp_path / "m", "w") as archive:
+        for name, content in (members | {"model.json": json.dumps(document)}).items():
+            archive.writestr(name, content)
+    return tmp_path / "m"
+
+
+def test_the_current_format_has_a_fixture_of_each_kind():
+    kinds = {
+        json.loads(zipfile.ZipFile(path).read("model.json"))["model"]["class"]
+        for path in FIXTURES.glob(f"format-{FORMAT_VERSION}/*.ssdmm")
+    }
+    assert kinds == {"Mixture", "MixtureClassifier", "ImageClassifier", "SGSClassifier"}
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_an_old_model_predicts_as_it_did_and_identically_after_another_save(path, tmp_path):
+    if path.stem.startswith("torch"):
+        pytest.importorskip("torch")
+    model, then = ssdmm.load(path), np.load(path.with_suffix(".npz"))
+    inputs = then["inputs"]
+    if inputs.ndim == 2:
+        inputs = pd.DataFrame(inputs, columns=model.feature_names_in_)
+    # Networks, that of the lungs too, round differently on other processors.
+    tolerance = 1e-8 if inputs.ndim == 2 else 0.03
+    now = model.predict_proba(inputs)
+    np.testing.assert_allclose(now, then["probabilities"], atol=tolerance)
+    if "densities" in then:
+        np.testing.assert_allclose(model.score_samples(inputs), then["densities"], rtol=1e-7)
+        np.testing.assert_array_equal(model.predict(inputs), then["labels"])
+    model.save(tmp_path / "again")
+    np.testing.assert_array_equal(ssdmm.load(tmp_path / "again").predict_proba(inputs), now)
+
+
+def test_an_old_model_keeps_its_posterior_and_settings():
+    mixture = ssdmm.load(MIXTURE)
+    assert mixture.idata_.posterior["lam"].shape == (2, 25, 2, 5)
+    assert list(mixture.idata_.posterior["part"].values[:2]) == ["sand", "silt"]
+    assert "Gamma(shape=2, rate=2)" in str(mixture)
+    features = ssdmm.load(MIXTURE.with_name("images-paper.ssdmm")).features_
+    assert (features.feature_set, features.lungs) == ("paper", "threshold")
+
+
+def test_a_truncated_or_corrupted_file_is_refused(tmp_path):
+    whole = MIXTURE.read_bytes()
+    cuts = [whole[:size] for size in (0, 10, len(whole) // 2, len(whole) - 5)]
+    for content in (*cuts, whole[:200] + bytes(50) + whole[250:]):
+        (tmp_path / "m").write_bytes(content)
+        with pytest.raises(InputError, match="not a whole ssdmm model"):
+            ssdmm.load(tmp_path / "m")
+
+
+def test_a_newer_file_asks_for_an_upgrade(tmp_path):
+    path = altered(tmp_path, lambda document, _: document.update(format_version=FORMAT_VERSION + 1))
+    with pytest.raises(InputError, match="Upgrade ssdmm"):
+        ssdmm.load(path)
+
+
+def test_neither_a_pickle_nor_a_foreign_class_is_loaded(tmp_path):
+    np.save(pickled := BytesIO(), np.array([Path("x")]), allow_pickle=True)
+    for change in (
+        lambda _, members: members.update({"arrays/0.npy": pickled.getvalue()}),
+        lambda document, _: document["model"].update({"class": "pathlib:Path"}),
+    ):
+        with pytest.raises(InputError, match="not a whole ssdmm model"):
+            ssdmm.load(altered(tmp_path, change))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_save_leaves_the_old_file_whole(tmp_path):
+    (path := tmp_path / "m").write_bytes(MIXTURE.read_bytes())
+    script = (
+        "import os, signal, sys, numpy, ssdmm\n"
+        "model = ssdmm.load(sys.argv[1])\n"
+        "numpy.save = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)\n"
+        "model.save(sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGKILL
+    assert path.read_bytes() == MIXTURE.read_bytes()
