@@ -1,18 +1,18 @@
 """Table files: reading the formats that people save, and writing them safely."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import clevercsv
 import pandas as pd
 import pyarrow
 import python_calamine
+import xlsxwriter
 
 from ssdmm.errors import InputError, listing
 from ssdmm.evaluation.layout import HEAD, TEXT, Rows, column_names, find_data
@@ -93,14 +93,7 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
         if suffix in PARQUET:
             frame.to_parquet(scratch, index=False)
         elif suffix == ".xlsx":
-            options = {"strings_to_formulas": False, "strings_to_urls": False}
-            with pd.ExcelWriter(scratch, "xlsxwriter", engine_kwargs={"options": options}) as book:
-                page = book.book.add_worksheet("Sheet1")
-                # XlsxWriter makes a formula of "{=...}" whatever its options say.
-                page.add_write_handler(
-                    str, lambda to, *cell: to.write_string(*cell) if cell[2] else None
-                )
-                frame.to_excel(book, sheet_name="Sheet1", index=False)
+            _write_workbook(frame, scratch)
         else:
             safe = frame.rename(columns=_as_text)
             for place, dtype in enumerate(safe.dtypes):
@@ -115,6 +108,18 @@ def check_writable(path: PathLike) -> str:
     if suffix in WORKBOOKS - {".xlsx"}:
         raise InputError(f"Cannot write {path}. End its name in .csv, .tsv, .xlsx or .parquet.")
     return suffix
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    if len(frame) >= 2**20 or frame.shape[1] > 2**14:
+        raise InputError("The table is too large for a workbook. Write .csv or .parquet instead.")
+    cells = frame.astype(object).where(frame.notna(), None)
+    with xlsxwriter.Workbook(path, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
+        page = book.add_worksheet()
+        # Left to itself, XlsxWriter makes formulas and links of some text.
+        page.add_write_handler(str, lambda to, *cell: to.write_string(*cell) if cell[2] else None)
+        for number, row in enumerate(chain([frame.columns], cells.to_numpy())):
+            page.write_row(number, 0, row)
 
 
 def _as_text(value: object) -> object:
@@ -143,11 +148,12 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
             f"{path} is not UTF-8 text (at byte {error.start}). If it is a table, save it with "
             'the encoding UTF-8 ("CSV UTF-8" in Excel) or as xlsx.'
         ) from error
-    sample = "".join(islice((line for line in io.StringIO(text) if line.strip()), HEAD))
+    lines = re.findall(".*\n|.+", text)
+    sample = "".join(islice(filter(str.strip, lines), HEAD))
     sample = sample[: sample.find("\n", 20_000) + 1 or None]
     dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|") if sample else None
     separator = (dialect and dialect.delimiter) or ","
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows: Rows = {}
     try:
         for number, row in enumerate(reader, 1):
