@@ -32,15 +32,15 @@ _CALIBRATION_ROWS = 50_000
 class MixtureClassifier(ClassifierMixin, MixtureBase):
     """Fits a ``Mixture`` to each class and classifies by Bayes' rule.
 
-    It takes the arguments of ``Mixture``, and those below. Under the default priors, a class gets
-    at most one component for every ``4 * (columns + 1)`` of its rows.
+    It takes the arguments of ``Mixture``, and those below. Under the default priors, a class
+    gets at most one component for every ``4 * (columns + 1)`` of its rows.
 
     Parameters
     ----------
     class_prior : "uniform", dict or sequence, optional
         The chance of each class before a row is seen. By default, its share of the training rows.
     threshold : float, optional
-        Predict ``positive`` where its probability is at least this. By default, the likeliest class.
+        Predict ``positive`` where its probability is at least this; by default the likeliest wins.
     positive : label, optional
         The class that ``threshold`` applies to. With two classes, by default the later one.
     calibrate : bool

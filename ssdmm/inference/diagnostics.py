@@ -52,17 +52,17 @@ def mixing(series: list[np.ndarray]) -> tuple[float, float]:
     return float(np.nan_to_num(rhat, nan=np.inf).max()), float(np.nan_to_num(ess).min())
 
 
-def judge_chains(rhat: float, ess: float, divergences: int, smallest: float) -> Diagnostics:
-    """The verdict on a sampler, whose lightest component holds ``smallest`` rows."""
+def judge_chains(rhat: float, ess: float, divergences: int, few: float | None) -> Diagnostics:
+    """The verdict on a sampler; ``few`` is the size of a component that holds few rows."""
     figures = f"R-hat {rhat:.3f}, smallest bulk ESS {ess:.0f}, {divergences} divergences"
     if rhat <= MOST_RHAT and ess >= LEAST_ESS and not divergences:
         return Diagnostics(True, f"Converged: {figures}.", rhat, ess)
     advice = []
-    if smallest < 10:
-        advice.append(f"fewer components, since one holds about {smallest:.0f} rows")
+    if few is not None:
+        advice.append(f"fewer components, since one holds only about {few:.0f} row(s)")
     if divergences:
-        advice.append("tighter priors or method='gibbs'")
-    if rhat > 1.1:
+        advice.append("tighter priors, or method='gibbs'")
+    if rhat > 1.1 and few is None:
         advice.append("a larger n_init, since the chains seem to sit in different modes")
     if rhat > MOST_RHAT or ess < LEAST_ESS:
         advice.append("more draws")

@@ -7,7 +7,7 @@ import numpy as np
 from ssdmm.errors import InputError
 from ssdmm.inference import diagnostics as checks
 from ssdmm.inference.atlas import Atlas, claims
-from ssdmm.inference.modes import align, chart, refit
+from ssdmm.inference.modes import FEW_ROWS, align, chart, origins, refit
 from ssdmm.inference.optimise import Peak, climb
 from ssdmm.inference.relabel import Labeller
 from ssdmm.inference.runs import Effort
@@ -140,19 +140,22 @@ def _chains(
     labeller, effort = Labeller(target, peaks[0].shares), Effort()
     laws = {"weights": WEIGHTS, **target.family.variables}
     for runs in range(1, _MOST_RUNS + 1):
-        run = sample(target, atlas, settings, effort, rng)
+        starts = origins(target, atlas, peaks[0], found.peaks)
+        run = sample(target, atlas, starts, settings, effort, rng)
         positions = labeller(run.positions)
         series = {name: laws[name].constrain(a) for name, a in target.linked(positions).items()}
         rhat, ess = checks.mixing(list(series.values()))
+        smallest = len(target.values) * series["weights"].mean((0, 1)).min()
         verdict = checks.judge_chains(
             max(rhat, checks.mixing([run.stats["lp"]])[0]),
             ess,
             int(np.sum(run.stats.get("diverging", 0))),
-            len(target.values) * series["weights"].mean((0, 1)).min(),
+            smallest if smallest < FEW_ROWS else None,
         )
         result = Fit(target, positions, verdict, run.stats, {}, atlas, labeller)
-        # With few draws the checks fail by chance, and another run would not help.
+        # Another run helps neither few draws, which fail by chance, nor spare components.
         hopeful = settings.persist and settings.chains * settings.draws >= 1000
+        hopeful &= smallest >= FEW_ROWS or ess >= checks.LEAST_ESS / 8
         if verdict.converged or not hopeful or runs == _MOST_RUNS:
             break
         each = target.values.size * target.components + target.size**2 * len(peaks) + 15_000
@@ -179,7 +182,7 @@ def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: floa
     # The first rerun gains most from its better charts. Later ones gain only by their length.
     if not longer or (effort.warm_up > 1 and verdict.ess * longer < checks.LEAST_ESS):
         return None
-    return Effort(accept, 10, effort.thin * longer, 2)
+    return Effort(accept, effort.thin * longer, 2)
 
 
 def _rechart(

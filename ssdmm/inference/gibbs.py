@@ -1,5 +1,6 @@
 """The Gibbs and random-walk Metropolis-Hastings sampler, as a step that ``pm.sample`` drives."""
 
+import multiprocessing
 from dataclasses import field
 from typing import Any, ClassVar
 
@@ -161,8 +162,10 @@ def from_values(values: Point) -> Linked:
 class _FittingStep(GibbsStep):
     """The step for a model declared from a target, whose modes are known."""
 
-    def __init__(self, _: Any = None, *, target: Target, atlas: Atlas, **options: Any) -> None:
-        self.target, self.atlas = target, atlas
+    def __init__(
+        self, _: Any = None, *, target: Target, atlas: Atlas, origins: np.ndarray, **options: Any
+    ) -> None:
+        self.target, self.atlas, self.origins = target, atlas, origins
         super().__init__(**options)
 
     def _connect(self, model: pm.Model, observed: Any) -> tuple[Any, dict[str, Any], Any]:
@@ -174,7 +177,7 @@ class _FittingStep(GibbsStep):
         atlas, rng = self.atlas, self.rng
         if self.iteration == 0:
             mode = pick(atlas.log_mass / 2, rng.random())
-            z = overdispersed(lambda z: target(atlas.place(z, mode))[0], target.size, rng)
+            z = overdispersed(lambda z: target(atlas.place(z, mode))[0], self.origins, rng)
             return target.split(atlas.place(z, mode))
         if len(atlas.centre) > 1:
             return target.split(atlas.jump(target, target.join(log_weights, theta), rng))
@@ -190,18 +193,23 @@ class _ValueTrace(NDArray):
 
 
 def sample(
-    target: Target, atlas: Atlas, settings: Settings, effort: Effort, rng: np.random.Generator
+    target: Target,
+    atlas: Atlas,
+    origins: np.ndarray,
+    settings: Settings,
+    effort: Effort,
+    rng: np.random.Generator,
 ) -> Run:
     """Run ``pm.sample`` with the Gibbs step on the target's PyMC model."""
     # PyTensor only evaluates the first point, so it interprets, and compiles nothing.
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), declare(target) as model:
-        step = _FittingStep(target=target, atlas=atlas, sweeps=effort.thin)
+        step = _FittingStep(target=target, atlas=atlas, origins=origins, sweeps=effort.thin)
         first = step._values(target, *target.split(atlas.centre[0]))
         trace = pm.sample(
             settings.draws,
             tune=(TUNE if settings.tune is None else settings.tune) * effort.warm_up,
             chains=settings.chains,
-            cores=settings.cores,
+            cores=1 if multiprocessing.current_process().daemon else settings.cores,
             step=step,
             trace=_ValueTrace(
                 vars=model.value_vars,

@@ -19,12 +19,16 @@ def draw_allocations(
     shares = shares[0, :, : len(target.values)]
     if log_weights.ndim == 2:
         shares = shares * np.exp(log_weights.T)
-    return categories(shares, rng.random(shares.shape[1]))
+    return categories(shares, rng)
+
+
+def categories(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One draw for each column of unnormalised chances."""
+    return _categories(np.ascontiguousarray(chances), rng.random(chances.shape[1]))
 
 
 @jit
-def categories(chances: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """One draw for each column of unnormalised chances."""
+def _categories(chances: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     chosen = np.zeros(len(uniform), np.int64)
     for n in range(len(uniform)):
         total, edge = 0.0, 0.0

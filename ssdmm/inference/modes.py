@@ -12,8 +12,9 @@ from ssdmm.models.target import Target
 # A mode is left out when its Laplace mass is below the best one's by this many nats.
 _NEGLIGIBLE = 7.0
 _MOST_MODES = 6
-# Samplers cross a dip of this many nats unaided, so peaks joined by one share a chart.
-_SHALLOW = 4.0
+# Peaks share a chart where the straight line between them dips by less than this many nats. A
+# component of few rows empties and refills by itself, which opens ways round much deeper dips.
+_SHALLOW, _SHALLOW_WITH_FEW, FEW_ROWS = 4.0, 40.0, 10
 
 
 def align(target: Target, peak: Peak, leader: Peak | None) -> Peak:
@@ -37,9 +38,10 @@ def chart(target: Target, peaks: list[Peak], dense: bool, cores: int) -> tuple[A
         return Atlas.of(leader.position[None], sd, np.zeros(1)), [leader]
     rivals = [peak for peak in peaks[1:] if peak.log_mass > leader.log_mass - 2 * _NEGLIGIBLE]
     kept = [leader]
+    shallow = _SHALLOW_WITH_FEW if leader.shares.sum(1).min() < FEW_ROWS else _SHALLOW
     for peak in rivals[: 4 * _MOST_MODES]:
         rival = align(target, peak, leader)
-        peak.joined = any(_dip(target, rival, other) < _SHALLOW for other in kept)
+        peak.joined = any(_dip(target, rival, other) < shallow for other in kept)
         if not peak.joined and len(kept) <= 2 * _MOST_MODES:
             kept.append(rival)
     roots = np.array([_root(target, peak, cores) for peak in kept])
@@ -48,6 +50,19 @@ def chart(target: Target, peaks: list[Peak], dense: bool, cores: int) -> tuple[A
     order = order[mass[order] > mass.max() - _NEGLIGIBLE]
     kept = [kept[m] for m in order]
     return Atlas.of(np.array([peak.position for peak in kept]), roots[order], mass[order]), kept
+
+
+def origins(target: Target, atlas: Atlas, leader: Peak, peaks: list[Peak]) -> np.ndarray:
+    """Standard points to start chains near: the modes, and the heaviest peaks joined to them.
+
+    Were such a peak cut off after all, a chain would stay in it and R-hat would tell.
+    """
+    points = [np.zeros(target.size)]
+    for peak in peaks[:4]:
+        if peak.joined and peak.log_mass > leader.log_mass - _NEGLIGIBLE:
+            position = align(target, peak, leader).position
+            points.append(atlas.standardise(position, claims(atlas, position)[0].argmax()))
+    return np.array(points)
 
 
 def _dip(target: Target, one: Peak, other: Peak) -> float:

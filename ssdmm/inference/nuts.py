@@ -16,6 +16,7 @@ from ssdmm.progress import progress_bar
 
 # The coordinates come whitened, so warm-up has little left to learn.
 TUNE = 150
+_MOST_DEPTH = 8
 _STATS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -28,7 +29,12 @@ _STATS = {
 
 
 def sample(
-    target: Target, atlas: Atlas, settings: Settings, effort: Effort, rng: np.random.Generator
+    target: Target,
+    atlas: Atlas,
+    origins: np.ndarray,
+    settings: Settings,
+    effort: Effort,
+    rng: np.random.Generator,
 ) -> Run:
     """Run the chains, each from its own point, spread wider than the posterior."""
     arguments = target.spec, target.rows, target.concentration, atlas
@@ -43,7 +49,7 @@ def sample(
         return {"z": z}
 
     def start(seed: int) -> np.ndarray:
-        return overdispersed(lambda z: log_density(z)[0], target.size, np.random.default_rng(seed))
+        return overdispersed(lambda z: log_density(z)[0], origins, np.random.default_rng(seed))
 
     model = from_pyfunc(
         target.size,
@@ -63,7 +69,7 @@ def sample(
         cores=min(settings.cores, settings.chains),
         seed=int(rng.integers(2**31)),
         target_accept=effort.accept,
-        maxdepth=effort.depth,
+        maxdepth=_MOST_DEPTH,
         save_warmup=False,
         progress_bar=False,
         blocking=False,

@@ -72,13 +72,13 @@ class Posterior:
         block = self.block(every)
         for first in range(0, len(values), block):
             for s, shares in enumerate(self.evaluate(values[first : first + block], every)[1]):
-                held[s, categories(shares, rng.random(shares.shape[1]))] = True
+                held[s, categories(shares, rng)] = True
         return held.sum(1)
 
     def simulate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Posterior predictive values and their components; each row has its own draw."""
         draw = rng.integers(len(self.flat["weights"]), size=count)
-        labels = categories(np.exp(self.flat["weights"][draw]).T, rng.random(count))
+        labels = categories(np.exp(self.flat["weights"][draw]).T, rng)
 
         def rows(at: slice) -> np.ndarray:
             chosen = {name: array[draw[at], labels[at]] for name, array in self.flat.items()}

@@ -10,7 +10,6 @@ class Effort(NamedTuple):
     """How carefully one run samples."""
 
     accept: float = 0.8
-    depth: int = 8
     thin: int = 1
     warm_up: int = 1
 
@@ -24,13 +23,13 @@ class Run(NamedTuple):
 
 
 def overdispersed(
-    log_density: Callable[[np.ndarray], float], size: int, rng: np.random.Generator
+    log_density: Callable[[np.ndarray], float], origins: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A standard point 1.5 times as far out as a normal draw, or nearer if that is off a cliff."""
-    z = 1.5 * rng.normal(size=size)
-    lowest = log_density(np.zeros(size)) - 2 * size - 10
+    """A point 1.5 times as far from an origin as a normal draw, or nearer if off a cliff."""
+    origin = rng.choice(origins)
+    offset, lowest = 1.5 * rng.normal(size=len(origin)), log_density(origin) - 2 * len(origin) - 10
     for _ in range(20):
-        if log_density(z) > lowest:
+        if log_density(origin + offset) > lowest:
             break
-        z *= 0.8
-    return z
+        offset *= 0.8
+    return origin + offset

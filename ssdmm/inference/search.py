@@ -53,7 +53,7 @@ class _Search:
         self.climb_from(k_means(view, self.target.components, self.rng))
 
     def moves(self, peak: Peak) -> Iterator[np.ndarray]:
-        """Partitions near a peak's: one component gives up its rows, and may take half another's."""
+        """Partitions near a peak's: a component gives up its rows, and may take half another's."""
         pairs = list(permutations(range(self.target.components), 2))
         self.rng.shuffle(pairs)
         lone = [(j, j) for j in np.argsort(peak.shares.sum(1))] if self.by_mass else []

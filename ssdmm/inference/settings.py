@@ -37,7 +37,7 @@ def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int)
 
 @cache
 def libraries() -> ThreadpoolController:
-    """The process's BLAS libraries. On matrices this small their own threads only get in the way."""
+    """The process's BLAS libraries, whose own threads only slow down matrices this small."""
     import scipy.linalg  # noqa: F401  # Loads SciPy's BLAS, so that it is found.
 
     return ThreadpoolController()

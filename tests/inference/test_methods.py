@@ -5,6 +5,8 @@ import pytest
 from scipy import optimize, special
 
 import ssdmm
+from ssdmm.inference import atlas, gibbs_updates
+from ssdmm.models import kernel
 from ssdmm.models.families import FAMILIES
 from tests.support import QUICK, clusters, ssd_logpdf
 
@@ -124,3 +126,16 @@ def test_large_data_are_searched_on_a_sample_and_fitted_whole():
     weights = mixture.idata_.posterior["weights"].values[..., 0]
     assert weights.mean() == pytest.approx((labels == 0).mean(), abs=0.001)
     assert weights.std() == pytest.approx(np.sqrt(truth["weights"].prod() / 30_000), rel=0.15)
+
+
+def test_new_shapes_compile_nothing():
+    compiled = [kernel.log_posterior, kernel.memberships, kernel.log_weights_of, atlas.warped]
+    compiled += [gibbs_updates._walk, gibbs_updates._categories]
+
+    def fit(rows, parts, components):
+        for method in ("nuts", "gibbs", "laplace"):
+            mixture = ssdmm.Mixture("ssd", components, method, draws=20, chains=1, tune=10)
+            mixture.fit(np.asfortranarray(clusters(rows, parts)[0])).sample(3)
+        return [len(function.signatures) for function in compiled]
+
+    assert fit(50, 3, 2) == fit(64, 2, 1) == fit(300, 7, 3)

@@ -57,9 +57,9 @@ def test_rough_charts_keep_the_gradient_exact():
 def test_a_stuck_chain_fails_and_a_constant_counts_neither_way():
     draws = np.random.default_rng(0).normal(size=(4, 1000, 2))
     assert diagnostics.mixing([draws, np.ones((4, 1000))]) == diagnostics.mixing([draws])
-    assert diagnostics.judge_chains(*diagnostics.mixing([draws]), 0, 100).converged
+    assert diagnostics.judge_chains(*diagnostics.mixing([draws]), 0, None).converged
     draws[0, :, 1] += 3
-    verdict = diagnostics.judge_chains(*diagnostics.mixing([draws]), 0, 100)
+    verdict = diagnostics.judge_chains(*diagnostics.mixing([draws]), 0, None)
     assert not verdict.converged
     assert "different modes" in verdict.message
 
