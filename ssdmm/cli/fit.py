@@ -103,6 +103,11 @@ def fit(
     if dataset.kind == "images":
         dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=lungs)
         outputs.check_overlays(overlays, dataset, estimator)
+        if dataset.masks is not None and all(dataset.masks):
+            say(
+                "The model will need masks to predict. For one that finds the lungs itself, give "
+                + ("no --masks." if masks else "--lungs learned.")
+            )
 
     with evaluation.workers(scheduler, jobs):
         _fit(estimator, dataset, copies, options.is_composition(embed))
@@ -118,6 +123,11 @@ def fit(
 def _describe(data: "Dataset", total: int) -> None:
     from ssdmm.cli.outputs import counted
 
+    if data.kind == "images" and data.X[0] == data.source:
+        raise InputError(
+            f"{data.source} is neither a folder nor a table: a table's name ends in .csv, .tsv, "
+            ".txt, .xlsx or .parquet."
+        )
     if data.kind == "images" and data.y is None:
         raise InputError(
             f"The images of {data.source} have no labels. Put each class in its own subfolder, or "

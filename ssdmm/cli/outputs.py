@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ssdmm.cli.building import texture_of
 from ssdmm.cli.messages import say, show
 from ssdmm.cli.options import refuse
-from ssdmm.errors import InputError
+from ssdmm.errors import InputError, listing
 from ssdmm.evaluation.tables import check_writable
 from ssdmm.files import atomic
 from ssdmm.progress import progress_bar
@@ -23,6 +23,8 @@ def check_output(out: Path, data: "Dataset", *inputs: Path) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
     if out.exists():
+        if not out.is_file() or out.absolute().parent in (Path("/dev"), Path("/dev/fd")):
+            raise InputError(f"{out} is a device or a pipe. Give --out the name of a file.")
         images = data.X if data.kind == "images" else ()
         masks = () if data.masks is None else filter(None, data.masks)
         for path in (data.source, *inputs, *images, *masks):
@@ -58,9 +60,9 @@ def check_picture_folder(folder: Path | None, data: "Dataset") -> None:
 
 
 def counted(labels: Iterable[object]) -> str:
-    """Return a count of each class, such as "3 ill, 5 well"."""
+    """Return a count of each class, such as "ill (3), well (5)"."""
     counts = Counter(str(label) or "unlabelled" for label in labels)
-    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
+    return listing((f"{name} ({count})" for name, count in sorted(counts.items())), 20)
 
 
 def report_images(data: "Dataset", skipped: dict[int, str], flagged: dict[int, str]) -> None:

@@ -119,7 +119,7 @@ def _summarise(estimator: Any, data: "Dataset", table: "pd.DataFrame") -> None:
     from ssdmm.cli.outputs import counted
 
     labelled = table["label"].notna().to_numpy()
-    prefix = "" if hasattr(estimator, "classes_") else "in component "
+    prefix = "" if hasattr(estimator, "classes_") else "component "
     show(f"Predicted {counted(prefix + table['label'][labelled].astype(str))}.")
     if "novelty" in table and (novel := (table["novelty"] > 0.99).sum()):
         say(f"{novel} of {labelled.sum()} have a novelty above 0.99; about 1% is usual.")

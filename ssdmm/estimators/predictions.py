@@ -7,9 +7,10 @@ import pandas as pd
 
 def prediction_table(model: Any, X: Any, prob: float = 0.9) -> pd.DataFrame:
     """Return ``label`` and ``p_<class>``, then whichever the model has of ``lower_<class>``,
-    ``upper_<class>`` and ``novelty``. A mixture's classes are its components."""
+    ``upper_<class>`` and ``novelty``. A mixture's classes are its components. A maximum-
+    likelihood fit has no posterior, and so no intervals."""
     by_class = {"p": model.predict_proba(X)}
-    if hasattr(model, "predict_interval"):
+    if hasattr(model, "predict_interval") and getattr(model, "method", None) != "ml":
         by_class["lower"], by_class["upper"] = model.predict_interval(X, prob)
     classes = getattr(model, "classes_", range(by_class["p"].shape[1]))
     decide = getattr(model, "decide", None)

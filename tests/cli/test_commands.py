@@ -1,5 +1,6 @@
 """The commands as a user runs them, from files to files."""
 
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -67,6 +68,7 @@ def test_a_labelled_table_is_classified_whatever_its_column_order_and_case(run):
     assert list(got.columns[:5]) == ["row", "label", "p_basin", "p_beach", "p_estuary"]
     np.testing.assert_allclose(got.iloc[:, 2:5], ssdmm.load("m").predict_proba(table.iloc[:, 1:6]))
     assert list(got["SAMPLE ID"]) == list(table["Sample ID"])
+    assert "lower_basin" not in got  # Maximum likelihood has no posterior.
     assert (accuracy := (got.label == table.kind).mean()) > 0.93
     assert f"accuracy {accuracy:.1%}" in printed
 
@@ -113,8 +115,8 @@ def test_skipped_images_are_named_counted_and_keep_their_rows(run):
             file.write(b"\x89PNG\r\n\x1a\n")
     fitted = run(f"fit textures --features paper --lungs none --out m {QUICK}")
     assert "Skipped train/grass/cut.png" in fitted.err
-    assert "Skipped 1 of 97 images: 1 grass" in fitted.err
-    assert "Skipped 1 of 33 images: 1 grass" in run("predict m textures/test --out p.csv").err
+    assert "Skipped 1 of 97 images: grass (1)" in fitted.err
+    assert "Skipped 1 of 33 images: grass (1)" in run("predict m textures/test --out p.csv").err
     got = pd.read_csv("p.csv").set_index("file")
     assert got.loc["grass/cut.png", ["label", "p_grass"]].isna().all()
     assert (got.label == got.known_label).sum() == 32
@@ -175,6 +177,7 @@ def test_sgs_is_fitted_and_predicts(run):
     "line, message",
     [
         ("fit nowhere --out m", "no file or folder at nowhere"),
+        ("fit films/0.png --out m", "a table's name ends in"),
         ("fit films --out m", "have no labels"),
         ("fit sediments.csv --out sediments.csv", "one of the inputs"),
         ("fit sediments.csv --out films", "is a folder"),
@@ -214,3 +217,10 @@ def test_a_label_cannot_drive_the_terminal(run):
     printed = run(f"fit odd.csv --label kind --out m {QUICK}")
     assert r"\x1b[2Jbeach" in printed.err
     assert "\x1b" not in printed.out + printed.err
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced_by_a_file(run):
+    os.mkfifo("pipe")
+    assert "a device or a pipe" in run("fit sediments.csv --out pipe", 1).err
+    assert not os.path.isfile("pipe")
