@@ -16,6 +16,7 @@ from arviz_stats.base import array_stats
 from scipy import stats
 
 import ssdmm
+from benchmarks.plain_pymc import simulate
 from ssdmm.inference.gibbs import from_values
 from ssdmm.models.families import ShiftedScaled
 from ssdmm.models.target import Target
@@ -121,12 +122,28 @@ def geweke(sweeps, rows=4, sabotage=False):
     return np.abs(gap / np.sqrt(error + direct.var(0) / len(direct))).max()
 
 
+def covered_by_default(seed):
+    """The share of true parameters inside their 90% intervals, under the default priors."""
+    rows, labels, truth = simulate(1000, 6, 2, seed)
+    with warnings.catch_warnings(action="ignore"):
+        mixture = ssdmm.Mixture(n_components=2, draws=250, chains=2, n_jobs=1).fit(rows)
+    order = [0, 1] if (mixture.predict(rows) == labels).mean() > 0.5 else [1, 0]
+    ends = mixture.idata_.posterior.to_dataset().quantile([0.05, 0.95], ("chain", "draw"))
+    return [
+        ((ends[name].values[0] < true[order]) & (true[order] < ends[name].values[1])).mean()
+        for name, true in truth.items()
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replications", type=int, default=300)
     parser.add_argument("--sweeps", type=int, default=50_000)
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
+    tasks = map(joblib.delayed(covered_by_default), range(options.replications // 3))
+    covered = np.mean(joblib.Parallel(options.jobs)(tasks), axis=0).round(3)
+    print("90% intervals under default priors cover weights, alpha, lam, a:", covered, flush=True)
     for sabotage in (False, True):
         label = "without a Jacobian term" if sabotage else "as shipped"
         score = geweke(options.sweeps, sabotage=sabotage)

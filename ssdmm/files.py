@@ -17,8 +17,8 @@ type PathLike = str | os.PathLike[str]
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces ``path`` once written whole."""
     target = Path(path).resolve()
-    if target.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    if Path(path).exists() and not Path(path).is_file():
+        raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:

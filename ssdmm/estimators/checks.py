@@ -153,7 +153,9 @@ def check_training(table: Table, embed: str, components: int, scale: Table | Non
 
 def _is_closed(values: np.ndarray) -> bool:
     """Whether the rows are shares of one total, up to rounding."""
-    return (values >= 0).all() and values.sum(1).std() < 0.02 * np.sqrt(values.var(0).sum())
+    sums = values.sum(1)
+    wobble = min(0.1 * np.sqrt(values.var(0).sum()), 0.01 * sums.mean())
+    return (values >= 0).all() and sums.std() < wobble
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:

@@ -105,8 +105,9 @@ def _maximum_likelihood(target: Target, settings: Settings, rng: np.random.Gener
         found = search(free, settings.restarts, False, rng)
         # A component on very few rows has any likelihood that the floor allows: not an answer.
         proper = [peak for peak in found.peaks if not is_degenerate(target, peak.shares)]
-        best = climb(free, (proper or found.peaks)[0].position, rounds=12, tolerance=1e-4)
-        best.converged |= (proper or found.peaks)[0].converged
+        rough = (proper or found.peaks)[0]
+        best = climb(free, rough.position, 12, 1e-5, rough.roots)
+        best.converged |= rough.converged
     return _point(align(target, best, None), found, target)
 
 

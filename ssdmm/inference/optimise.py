@@ -64,24 +64,30 @@ def block_roots(
     ]
 
 
-def climb(target: Target, position: np.ndarray, rounds: int = 8, tolerance: float = 1e-2) -> Peak:
+def climb(
+    target: Target,
+    position: np.ndarray,
+    rounds: int = 8,
+    tolerance: float = 1e-2,
+    known: list[np.ndarray] | None = None,
+) -> Peak:
     """L-BFGS in coordinates whitened by the curvature, which is measured anew every few steps.
 
-    It stops where a Newton step would gain less than about ``tolerance``.
+    It stops where a Newton step would gain less than about ``tolerance``. ``known`` roots, from
+    near the peak, spare the first measurement.
     """
     if isinstance(target.family, Conjugate):
         return _climb_by_em(target, target.family, position, 25 * rounds, tolerance)
-    roots, converged, height = None, False, -np.inf
+    roots, height = known or block_roots(target, position, None), -np.inf
     for attempt in range(rounds):
-        roots = block_roots(target, position, roots)
-        before, (position, height, slope) = (
-            height,
-            _leg(target, position, roots, attempt, tolerance),
-        )
-        converged = attempt > 0 and slope < tolerance and height - before < 100 * tolerance
+        before = height
+        position, height, slope = _leg(target, position, roots, attempt + bool(known), tolerance)
+        # Only curvature from near the peak can tell that the slope is small.
+        near = height - before < 100 * tolerance if attempt else bool(known)
+        converged = near and slope < tolerance
         if converged or not np.isfinite(height):
             break
-    assert roots is not None
+        roots = block_roots(target, position, roots)
     log_volume = sum(np.linalg.slogdet(root)[1] for root in roots)
     shares = target.memberships(position)
     return Peak(position, height, height + log_volume, shares, roots, converged)

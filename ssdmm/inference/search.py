@@ -102,7 +102,8 @@ def search(target: Target, restarts: int, by_mass: bool, rng: np.random.Generato
         close = [peak for peak in peaks[:3] if state.score(peak) > state.score(peaks[0]) - 50]
         peaks = []
         for peak in close:
-            add_peak(peaks, climb(whole, peak.position))
+            roots = [root * np.sqrt(SEARCH_ROWS / rows) for root in peak.roots]
+            add_peak(peaks, climb(whole, peak.position, known=roots))
     return Findings(sorted(peaks, key=state.score, reverse=True), len(state.tried))
 
 

@@ -92,11 +92,13 @@ class ShiftedScaled(Family):
         return mean, squares, np.maximum(counts - 1.0, 0)
 
     def default_priors(self, values: np.ndarray, variance: np.ndarray) -> dict[str, Any]:
-        # Each part's prior pulls alpha and a along their ridge, so where a is free the shape is
-        # small enough that their sum leaves the data in charge.
-        shape = float(np.clip(4.5 / self.columns, 0.5, 1.5)) if "a" in self.free else 1.0
+        shape, mean = 1.0, 3 * self._typical_alpha(values, variance)
+        if "a" in self.free:
+            # The data say little along the ridge of alpha and a, and every part's prior pulls
+            # along it. So the pulls are kept small in sum, and balance where a is one.
+            shape, mean = float(np.clip(4.5 / self.columns, 0.5, 1.5)), mean / 3
         every = {
-            "alpha": (shape, shape / (3 * self._typical_alpha(values, variance))),
+            "alpha": (shape, shape / mean),
             "lam": 1.0,
             "a": (2.0, 2.0),
             "presence": (1.0, 1.0),
