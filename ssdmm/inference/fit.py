@@ -22,7 +22,7 @@ MOST_DENSE = 2500
 # Optimisers' penalties: the weight of the prior, and the variance floor (see Target.penalised).
 _FOR_MODES, _FOR_LIKELIHOOD = (1.0, 1e-2), (1e-6, 1e-6)
 # A further run is tried only if it should take less than this many nanoseconds of one core.
-_PATIENCE = 4e10
+_PATIENCE = 2e10
 _MOST_RUNS = 4
 
 
@@ -154,12 +154,11 @@ def _chains(
             smallest if smallest < FEW_ROWS else None,
         )
         result = Fit(target, positions, verdict, run.stats, {}, atlas, labeller)
-        # Another run helps neither few draws, which fail by chance, nor spare components.
+        # With few draws the checks fail by chance, and another run would not help.
         hopeful = settings.persist and settings.chains * settings.draws >= 1000
-        hopeful &= smallest >= FEW_ROWS or ess >= checks.LEAST_ESS / 8
         if verdict.converged or not hopeful or runs == _MOST_RUNS:
             break
-        each = target.values.size * target.components + target.size**2 * len(peaks) + 15_000
+        each = target.values.size * target.components + target.size**2 * len(peaks) + 3000
         harder = _harder(effort, verdict, settings.method, _PATIENCE / (run.cost * each))
         if harder is None:
             break
@@ -180,8 +179,9 @@ def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: floa
     if verdict.rhat > checks.MOST_RHAT or verdict.ess < checks.LEAST_ESS:
         wanted = int(np.clip(np.ceil(1000 / max(verdict.ess, 1)), 2, 4))
     longer = min(wanted, int(room / slower))
-    # The first rerun gains most from its better charts. Later ones gain only by their length.
-    if not longer or (effort.warm_up > 1 and verdict.ess * longer < checks.LEAST_ESS):
+    # The first rerun also gains from its better charts. Later ones gain only by their length.
+    hope = verdict.ess * longer * (1 if effort.warm_up > 1 else 4)
+    if hope < checks.LEAST_ESS:
         return None
     return Effort(accept, effort.thin * longer, 2)
 

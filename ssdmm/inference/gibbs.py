@@ -234,4 +234,4 @@ def sample(
     rates = np.ma.masked_invalid(np.array(trace.sample_stats["walk_acceptance"].values.tolist()))
     stats = {"lp": heights.reshape(shape), "acceptance_rate": rates.mean(-1).filled(1.0)}
     steps = 1 if isinstance(target.family, Conjugate) else _default_steps(theta.shape[-1])
-    return Run(positions, stats, heights.size * effort.thin * (steps / target.components / 2 + 10))
+    return Run(positions, stats, heights.size * effort.thin * (steps / target.components / 2 + 20))

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import nutpie
-from nutpie.compiled_pyfunc import from_pyfunc
 
 from ssdmm.inference.atlas import Atlas, warped
+from ssdmm.inference.native import native_model
 from ssdmm.inference.runs import Effort, Run, overdispersed
 from ssdmm.inference.settings import Settings, in_threads
 from ssdmm.models.target import Target
@@ -39,27 +39,12 @@ def sample(
     """Run the chains, each from its own point, spread wider than the posterior."""
     arguments = target.spec, target.rows, target.concentration, atlas
     tune = (TUNE if settings.tune is None else settings.tune) * effort.warm_up
-    done = [0]
-
-    def log_density(z: np.ndarray) -> tuple[float, np.ndarray]:
-        return warped(*arguments, z)[:2]
-
-    def record(z: np.ndarray) -> dict[str, np.ndarray]:
-        done[0] += 1
-        return {"z": z}
 
     def start(seed: int) -> np.ndarray:
-        return overdispersed(lambda z: log_density(z)[0], origins, np.random.default_rng(seed))
+        own = np.random.default_rng(seed)
+        return overdispersed(lambda z: warped(*arguments, z)[0], origins, own)
 
-    model = from_pyfunc(
-        target.size,
-        lambda: log_density,
-        lambda *_: record,
-        [np.dtype(float)],
-        [(target.size,)],
-        ["z"],
-        make_initial_point_fn=start,
-    )
+    model, done = native_model(target, atlas, start)
     draws = settings.draws * effort.thin
     sampler = nutpie.sample(
         model,
@@ -74,7 +59,7 @@ def sample(
         progress_bar=False,
         blocking=False,
     )
-    trace = _wait(sampler, lambda: done[0], settings.chains * (tune + draws), settings.progress)
+    trace = _wait(sampler, done, settings.chains * (tune + draws), settings.progress)
 
     blocks = {
         name: trace.sample_stats[theirs].values.reshape(settings.chains, -1, effort.thin)

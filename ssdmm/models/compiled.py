@@ -19,8 +19,8 @@ OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
 }
 
-_HERE = Path(__file__).parent
-_SOURCES = [_HERE / "compiled.py", _HERE / "kernel.py", *sorted(_HERE.glob("families/*.py"))]
+_CALLED = ("*/compiled.py", "*/kernel.py", "*/rows.py", "*/families/*.py", "*/atlas.py")
+_SOURCES = sorted(path for name in _CALLED for path in Path(__file__).parents[1].glob(name))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
 
 _LN2 = math.log(2.0)
@@ -29,12 +29,21 @@ _LOG_SERIES = tuple(2.0 / power for power in range(19, 0, -2))
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
-def jit(function: Callable) -> Any:
-    """Compile a function that Python calls; the result is cached on disk and frees the GIL."""
+def _stamped(function: Callable) -> Callable:
     # Numba watches only the file that holds the function, not the kernels that it calls. The
     # name picks the cache file, so a digest in it keeps an edited kernel from running stale.
     function.__qualname__ += f"_{_DIGEST}"
-    return numba.njit(function, cache=True, nogil=True, **OPTIONS)
+    return function
+
+
+def jit(function: Callable) -> Any:
+    """Compile a function that Python calls; the result is cached on disk and frees the GIL."""
+    return numba.njit(_stamped(function), cache=True, nogil=True, **OPTIONS)
+
+
+def c_function(signature: Any, function: Callable) -> Any:
+    """Compile a function that native code calls; the result is cached on disk."""
+    return numba.cfunc(signature, cache=True, **OPTIONS)(_stamped(function))
 
 
 def inner(function: Callable) -> Any:
