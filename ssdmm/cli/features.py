@@ -29,7 +29,7 @@ def features(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Measure images, and write a table with one row of features for each."""
+    """Measure images, and write a table of their features."""
     import pandas as pd
 
     from ssdmm import evaluation
@@ -53,7 +53,10 @@ def features(
     outputs.check_overlays(overlays, dataset, model)
     with evaluation.workers(scheduler, jobs):
         if like is None and hasattr(extractor, "backbone"):
-            extractor.fit(dataset.training().X)
+            if extractor.trains:
+                raise InputError("Train that network with `ssdmm fit`, then give --like MODEL.")
+            training = dataset.training()
+            extractor.fit(training.X, masks=training.masks)
         found = extractor.extract(dataset.X, dataset.masks)
         outputs.report_images(dataset, found.skipped, found.flagged)
         if overlays:
@@ -76,9 +79,8 @@ def features(
 
 def _tagged(table: Any, extractor: Any) -> Any:
     """Name a network's components after their axes, so that those of two fits are never mixed."""
-    if not hasattr(extractor, "projection_"):
+    if not hasattr(extractor, "backbone"):
         return table
     from ssdmm.features.cache import content_key
 
-    tag = content_key("axes", extractor.projection_)[:6]
-    return table.rename(columns=lambda name: f"{name}_{tag}" if name.startswith("deep_") else name)
+    return table.add_suffix(f"_{content_key('axes', extractor.components_.projection)[:6]}")

@@ -50,7 +50,7 @@ def fit(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Fit a classifier to labelled images or rows, or cluster a table without labels."""
+    """Fit a classifier, or cluster a table without labels."""
     mixture = given(
         family=family, method=method, embed=embed, draws=draws, tune=tune, chains=chains
     )

@@ -76,6 +76,8 @@ def report_images(data: "Dataset", skipped: dict[int, str], flagged: dict[int, s
         if reasons:
             by_class = "" if data.y is None else f": {counted(data.y[list(reasons)])}"
             say(f"{what} {len(reasons)} of {len(data)} images{by_class}.")
+    if 2 * len(flagged) > len(data):
+        say("If these are not frontal chest X-rays, fit with --lungs none.")
     if len(skipped) == len(data):
         raise InputError(f"No image of {data.source} can be used.")
 

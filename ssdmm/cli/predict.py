@@ -43,7 +43,7 @@ def predict(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Write each image's or row's class, with its probabilities and their uncertainty."""
+    """Classify images or rows, with probabilities and intervals."""
     import ssdmm
     from ssdmm import evaluation
     from ssdmm.cli import building, outputs
@@ -107,6 +107,8 @@ def _predict_rows(estimator: Any, data: "Dataset", named: bool) -> "pd.DataFrame
         )
     rows = data.X.set_axis(estimator.feature_names_in_, axis=1) if named else data.X.to_numpy()
     table = prediction_table(estimator, rows).reset_index(drop=True)
+    if data.ids is None:
+        return table
     ids = data.ids.drop(columns=["row", *table.columns], errors="ignore")
     return table.join(ids.reset_index(drop=True))
 

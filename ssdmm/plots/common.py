@@ -20,7 +20,7 @@ def axes(ax: Axes | None, width: float, height: float) -> Axes:
     return ax or plt.subplots(figsize=(width, height), layout="constrained")[1]
 
 
-def colour(number: int) -> tuple[float, ...]:
+def colour(number: int) -> tuple[float, float, float, float]:
     """Return the colour that a component has in every plot."""
     return plt.colormaps["tab20"]((2 * number + number // 10) % 20)
 

@@ -36,7 +36,7 @@ def plot_predictive(
         _histograms(figure.add_subplot(lines, columns, place), observed[part], drawn[part], logs)
     last = figure.add_subplot(lines, columns, len(parts) + 1)
     last.axline((0, 0), slope=1, color="0.7", linewidth=0.8)
-    last.scatter(*(_correlations(rows[parts], logs) for rows in (observed, drawn)), s=10)
+    last.scatter(_correlations(observed[parts], logs), _correlations(drawn[parts], logs), s=10)
     last.set(xlim=(-1.05, 1.05), ylim=(-1.05, 1.05), xlabel="data", ylabel="model")
     last.yaxis.set(ticks_position="right", label_position="right")
     last.set_title("correlations" + " of logs" * logs, size="medium")

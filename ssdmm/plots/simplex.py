@@ -87,8 +87,10 @@ def plot_biplot(mixture: "Mixture", X: Any, arrows: int = 12, ax: Axes | None = 
 def _scatter(ax: Axes, points: np.ndarray, components: np.ndarray) -> None:
     size = float(np.clip(5000 / len(points), 2, 22))
     for component in np.unique(components):
+        x, y = points[components == component].T
         ax.scatter(
-            *points[components == component].T,
+            x,
+            y,
             s=size,
             color=colour(component),
             linewidths=0,
@@ -112,7 +114,8 @@ def _draw_arrows(ax: Axes, tips: np.ndarray, names: Sequence[str], span: float) 
         ax.plot(*np.transpose([tip, place]), ":", color="0.25", linewidth=0.6, zorder=4)
         box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
         side = "left" if tip[0] > 0 else "right"
-        ax.text(*place, literal(names[at]), ha=side, va="center", size="small", bbox=box, zorder=5)
+        x, y = place
+        ax.text(x, y, literal(names[at]), ha=side, va="center", size="small", bbox=box, zorder=5)
 
 
 def _place(shares: np.ndarray, least: np.ndarray) -> np.ndarray:
@@ -124,13 +127,14 @@ def _draw_triangle(ax: Axes, parts: Sequence[str], least: np.ndarray) -> Polygon
     for part, name in enumerate(parts):
         corner, after, before = np.roll(CORNERS, -part, axis=0)
         outward = corner - CORNERS.mean(axis=0)
-        ax.text(*(corner + 0.12 * outward), literal(name), ha="center", va="center", weight="bold")
+        x, y = corner + 0.12 * outward
+        ax.text(x, y, literal(name), ha="center", va="center", weight="bold")
         for share in (0.2, 0.4, 0.6, 0.8):
             ends = share * corner + (1 - share) * np.array([after, before])
             ax.plot(*ends.T, color="0.6", linewidth=0.4, zorder=2)
-            at = ends[1] + 0.045 * (before - after)
+            x, y = ends[1] + 0.045 * (before - after)
             value = least[part] + share * (1 - least.sum())
-            ax.text(*at, f"{value:.0%}", ha="center", va="center", size="x-small", color="0.4")
+            ax.text(x, y, f"{value:.0%}", ha="center", va="center", size="x-small", color="0.4")
     ax.set(xlim=(-0.12, 1.12), ylim=(-0.08, 0.97), aspect="equal")
     ax.set_axis_off()
     return outline

@@ -224,3 +224,18 @@ def test_a_pipe_is_not_replaced_by_a_file(run):
     os.mkfifo("pipe")
     assert "a device or a pipe" in run("fit sediments.csv --out pipe", 1).err
     assert not os.path.isfile("pipe")
+
+
+def test_a_backbone_joins_texture_and_its_columns_are_tagged(run):
+    pytest.importorskip("torch")
+    run(f"fit films.csv --features paper+squeezenet --epochs 1 --out m {QUICK}")
+    run("features films --like m --out f.csv")
+    names = pd.read_csv("f.csv").columns
+    kinds = names.str.extract(r"(deep|texture)_\d+_[0-9a-f]{6}$")[0].dropna()
+    assert set(kinds) == {"deep", "texture"}
+    assert "--like MODEL" in run("features films --features squeezenet --out f.csv", 1).err
+
+
+def test_without_torch_sgs_names_the_extra(run, monkeypatch):
+    monkeypatch.setattr("ssdmm.features.networks.find_spec", lambda name: None)
+    assert "ssdmm[torch]" in run("fit films.csv --model SGS --out m", 1).err
