@@ -65,7 +65,7 @@ def benchmark(
 ) -> None:
     """Compare models on folds that never divide a patient. Run it again to resume."""
     from ssdmm import evaluation
-    from ssdmm.cli import building
+    from ssdmm.cli import building, outputs
     from ssdmm.evaluation import report
     from ssdmm.evaluation.audits import findings
 
@@ -82,9 +82,8 @@ def benchmark(
     )
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
-    if dataset.source.resolve() in [(out / f"{name}.csv").resolve() for name in report.TABLES]:
-        raise InputError(f"The report would overwrite {dataset.source}. Give --out another folder.")
-    out.mkdir(parents=True, exist_ok=True)
+    for name in (report.PAGE, *(f"{table}.csv" for table in report.TABLES)):
+        outputs.check_output(out / name, dataset)
     say(*dataset.notes)
     extractor = None
     if dataset.kind == "images":

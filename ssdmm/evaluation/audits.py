@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ssdmm.errors import listing
 from ssdmm.evaluation.study import Study
 
 # A control does about as well when its AUC has this share of the best model's gain over chance.
@@ -100,7 +101,7 @@ def _control(study: Study, table: pd.DataFrame) -> Finding | None:
 
 def _health(study: Study) -> Finding | None:
     fits = pd.concat([run.fit_table() for run in study.runs().values()])
-    failed, unsettled = fits[fits["error"] != ""], fits["converged"].eq(False).sum()
+    failed, unsettled = fits[fits["error"] != ""], fits[fits["converged"].eq(False)]
     parts = []
     if len(failed):
         first = failed.iloc[0]
@@ -108,8 +109,9 @@ def _health(study: Study) -> Finding | None:
             f"{len(failed)} of {len(fits)} fits failed, and are left out of the scores. "
             f"The first was {first['model']}: {first['error']}"
         )
-    if unsettled:
+    if len(unsettled):
         parts.append(
-            f"{unsettled} of {len(fits)} fits did not converge; their scores are included."
+            f"{len(unsettled)} of {len(fits)} fits did not converge, and are scored all the same: "
+            f"{listing(unsettled['model'].unique(), 20)}."
         )
     return Finding("Fits", " ".join(parts), True) if parts else None

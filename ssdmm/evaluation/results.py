@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.metrics import confusion_matrix
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix, roc_curve
 
 from ssdmm.errors import InputError, listing
 from ssdmm.evaluation.fitting import Fit
-from ssdmm.evaluation.metrics import METRICS, measure
+from ssdmm.evaluation.metrics import BINS, METRICS, forecasts, measure
 from ssdmm.evaluation.splits import Split
 from ssdmm.evaluation.statistics import corrected_t_test, grouped_t_test, holm, resamples
 
@@ -161,6 +162,23 @@ class Results:
         counts = confusion_matrix(truth, predicted, labels=range(len(self.classes)))
         return pd.DataFrame(counts, self.classes, self.classes)
 
+    def roc(self, model: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return false-positive and detection rates: the positive class's, or the mean of all."""
+        truth, scores = self._scored(model)
+        rates = np.linspace(0, 1, 501)
+        columns = np.unique(truth) if self.positive is None else [self.positive_column]
+        curves = [np.interp(rates, *roc_curve(truth == c, scores[:, c])[:2]) for c in columns]
+        return np.r_[0, rates], np.r_[0, np.mean(curves, axis=0)]
+
+    def calibration(self, model: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return stated probabilities and observed frequencies, in bins of equal size."""
+        stated, happened = forecasts(*self._scored(model), self.positive_column)
+        bins = int(np.clip(len(np.unique(self.pooled(self.finished(model)))) // 40, 3, BINS))
+        observed, mean = calibration_curve(
+            happened, stated.clip(0, 1), n_bins=bins, strategy="quantile", pos_label=1
+        )
+        return mean, observed
+
     def compare(self) -> pd.DataFrame:
         """Test each pair of models for a difference in accuracy, or without labels in log density.
 
@@ -192,6 +210,10 @@ class Results:
     def _measures(self) -> list[str]:
         dense = self.y is None or any(fit.log_density is not None for fit in self.fits)
         return [*(METRICS if self.y is not None else []), *(["log_density"] if dense else [])]
+
+    def _scored(self, model: str) -> tuple[np.ndarray, np.ndarray]:
+        fits = self.finished(model)
+        return self.truth[self.pooled(fits)], self.pooled(fits, "scores")
 
     def _merit(self, fit: Fit) -> np.ndarray:
         if self.y is None:

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
+from ssdmm import plots
 from ssdmm.evaluation import Variant, cross_validate, given_split, k_fold
 
 GROUPS = np.arange(120) // 3
@@ -69,6 +70,16 @@ def test_scores_equal_scikit_learns_own_cross_validation():
     first = results.predictions().query("repeat == 1").sort_values("row")
     assert first["p_ill"].to_numpy() == pytest.approx(p[0][:, 0])
     assert results.confusion("linear").sum(axis=1).tolist() == [120, 120]
+
+
+def test_the_plots_show_the_scores_of_the_tables():
+    results = run({"linear": LogisticRegression()})
+    rates, detections = plots.plot_roc(results).lines[1].get_data()
+    assert np.trapezoid(detections, rates) == pytest.approx(results.runs()["auc"].mean(), abs=0.01)
+    stated, observed = plots.plot_calibration(results).lines[1].get_data()
+    assert stated == pytest.approx(observed, abs=0.15)
+    cells = [int(text.get_text()) for text in plots.plot_confusion(results, "linear").texts]
+    assert (cells[0] + cells[3]) / 240 == pytest.approx(results.runs()["accuracy"].mean())
 
 
 def test_intervals_widen_when_rows_are_copies_of_few_patients():

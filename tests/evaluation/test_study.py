@@ -177,7 +177,7 @@ def test_a_table_without_labels_is_scored_by_density(tmp_path):
         ("rows.csv", ["--models", "SSDM"], "no model 'SSDM'"),
         ("rows.csv", ["--models", "SVM", "--positive", "flu"], "flu is not one of ill, well"),
         ("rows.csv", ["--models", "SVM", "--hold-out", 20], "between 0 and 1"),
-        ("results.csv", [], "would overwrite"),
+        ("results.csv", [], "is one of the inputs"),
     ],
 )
 def test_mistakes_get_a_message(name, arguments, message, tmp_path, capsys):
