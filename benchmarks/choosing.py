@@ -40,7 +40,7 @@ def small_selection(rows, method, most):
     """The estimates for the same rows and priors."""
     priors = ssdmm.Priors(alpha=(SHAPE, RATE))
     mixture = ssdmm.Mixture("dirichlet", "auto", method, priors=priors, max_components=most)
-    return mixture.set_params(draws=750, chains=2, n_jobs=1).fit(rows).selection_
+    return mixture.set_params(draws=2000, chains=2, n_jobs=1).fit(rows).selection_
 
 
 def chosen(true, seed, draws):

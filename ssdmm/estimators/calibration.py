@@ -1,7 +1,6 @@
 """Correcting overconfident class densities, on rows that the densities were not fitted to."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy import optimize, special
@@ -25,11 +24,11 @@ class Calibration:
         return self.slope * self.knee * np.arcsinh(shortfall / self.knee) + self.shift
 
     @classmethod
-    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
+    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
         """Minimise the log loss of held-out scores, drawn gently towards no correction."""
         log_prior = np.log(np.bincount(labels) / len(labels))
 
-        def build(x: np.ndarray) -> Self:
+        def build(x: np.ndarray) -> "Calibration":
             return cls(float(np.exp(x[0])), float(50 * np.exp(x[1])), x[2:] - x[2:].mean())
 
         def loss(x: np.ndarray) -> float:

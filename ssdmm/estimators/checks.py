@@ -52,10 +52,14 @@ def read_rows(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Table:
             f"The table has {len(values):,} rows and {values.shape[1]:,} columns; the limits are "
             f"{MOST_COLUMNS:,} columns and {MOST_ENTRIES:,} cells. Merge columns or sample rows."
         )
-    rows = np.asarray(X.index.to_flat_index()) if isinstance(X, pd.DataFrame) else None
-    names = X.columns if isinstance(X, pd.DataFrame) else range(values.shape[1])
-    names = getattr(estimator, "feature_names_in_", names)
-    return Table(values, np.arange(len(values)) if rows is None else rows, [str(n) for n in names])
+    rows, names = np.arange(len(values)), range(values.shape[1])
+    if isinstance(X, pd.DataFrame):
+        rows, names = np.asarray(X.index.to_flat_index()), X.columns
+    if rows.dtype.kind not in "iuf":
+        rows = np.array([str(label) for label in rows])
+    return Table(
+        values, rows, [str(name) for name in getattr(estimator, "feature_names_in_", names)]
+    )
 
 
 def _by_name(estimator: BaseEstimator, frame: pd.DataFrame) -> pd.DataFrame:
@@ -155,7 +159,7 @@ def _is_closed(values: np.ndarray) -> bool:
     """Whether the rows are shares of one total, up to rounding."""
     sums = values.sum(1)
     wobble = min(0.1 * np.sqrt(values.var(0).sum()), 0.01 * sums.mean())
-    return (values >= 0).all() and sums.std() < wobble
+    return bool((values >= 0).all() and sums.std() < wobble)
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:

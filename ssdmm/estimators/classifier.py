@@ -153,7 +153,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
 
     def _mixture(self, components: int | str) -> Mixture:
         shared = {name: getattr(self, name) for name in Mixture._get_param_names()}
-        mixture = Mixture(**shared | {"n_components": components})
+        mixture = Mixture(**shared).set_params(n_components=components)
         for name in self.__dict__.keys() & {"n_features_in_", "feature_names_in_"}:
             setattr(mixture, name, getattr(self, name))
         return mixture
@@ -283,7 +283,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         """The classes and each one's mixture, for ``print`` or a notebook."""
         check_is_fitted(self)
         columns = {"rows": self.class_counts_, "prior": self.class_prior_.round(3)}
-        columns["converged"] = [mixture.converged_ for mixture in self.mixtures_]
+        columns["converged"] = np.array([mixture.converged_ for mixture in self.mixtures_])
         note = "Probabilities are calibrated on held-out training rows."
         if not self.calibration_:
             reason = "a class has too few rows or groups" if self.calibrate else "calibrate=False"

@@ -16,7 +16,7 @@ from ssdmm.estimators.checks import Table, check_count, check_training, interval
 from ssdmm.inference.fit import fit
 from ssdmm.inference.posterior import Posterior, log_mean
 from ssdmm.inference.selection import select
-from ssdmm.inference.settings import Settings, libraries
+from ssdmm.inference.settings import Settings, computing
 from ssdmm.models.embedding import COMPOSITIONAL, Embedding
 from ssdmm.models.families import FAMILIES
 from ssdmm.models.priors import WEIGHTS, Priors
@@ -140,7 +140,7 @@ class Mixture(DensityMixin, MixtureBase):
         most = min(self.max_components, len(table.values) // 2) if auto else int(self.n_components)
         check_training(table, self.embed, 1 if auto else most, scale)
         kind = FAMILIES[self.family]
-        with libraries().limit(limits=1):
+        with computing():
             embedding, values = Embedding.fit(
                 table.values, self.embed, kind.support, (scale or table).values
             )
@@ -154,11 +154,12 @@ class Mixture(DensityMixin, MixtureBase):
                 priors = family.resolve_priors(self.priors or Priors(), defaults, components)
                 return Target(family, priors, values, variance)
 
+            self.criteria_: dict[str, list] | None = None
             if auto and self.weight_prior != "sparse":
                 jacobian = embedding.forward(table.values)[1]
                 result, self.criteria_ = select(target_for, most, jacobian, settings, rng)
             else:
-                result, self.criteria_ = fit(target_for(most), settings, rng), None
+                result = fit(target_for(most), settings, rng)
 
         self.columns_, self.rows_, self.training_ = table.columns, table.rows, table.values.copy()
         self.embedding_, self.zero_parts_, self.variance_ = embedding, family.zero_parts, variance

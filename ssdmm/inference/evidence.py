@@ -28,7 +28,9 @@ def log_evidence(
     # Half of each chain shapes the proposal, and the other half enters the estimate.
     half = fit.positions.shape[1] // 2
     held = fit.positions[:, half:]
-    proposal = refit(fit.atlas, fit.positions[:, :half].reshape(-1, target.size))
+    proposal = fit.atlas
+    if settings.method != "laplace" or fit.diagnostics.converged:
+        proposal = refit(proposal, fit.positions[:, :half].reshape(-1, target.size))
     proposed = proposal.normal_draws(_PROPOSALS, rng)
 
     def log_ratios(positions: np.ndarray) -> np.ndarray:

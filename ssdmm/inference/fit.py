@@ -136,7 +136,7 @@ def _chains(
     if settings.method == "nuts":
         from ssdmm.inference.nuts import sample
     else:
-        from ssdmm.inference.gibbs import sample
+        from ssdmm.inference.gibbs_chains import sample
 
     labeller, effort = Labeller(target, peaks[0].shares), Effort()
     laws = {"weights": WEIGHTS, **target.family.variables}

@@ -1,31 +1,21 @@
 """The Gibbs and random-walk Metropolis-Hastings sampler, as a step that ``pm.sample`` drives."""
 
-import multiprocessing
 from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
-import pytensor
-from pymc.backends.ndarray import NDArray
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator
 
-from ssdmm.inference.atlas import Atlas, pick
 from ssdmm.inference.gibbs_reader import Point, Reader
 from ssdmm.inference.gibbs_tuning import Proposal, is_due
 from ssdmm.inference.gibbs_updates import draw_allocations, draw_weights, update_component
-from ssdmm.inference.laplace import evaluate
-from ssdmm.inference.runs import Effort, Run, overdispersed
-from ssdmm.inference.settings import Settings
-from ssdmm.models.declare import declare
 from ssdmm.models.families.base import Conjugate, Linked
 from ssdmm.models.maps import close_logs
 from ssdmm.models.target import Target
-from ssdmm.progress import is_shown
 
-TUNE = 300
 _SIMPLEXES = ("weights", "lam")
 
 
@@ -123,7 +113,7 @@ class GibbsStep(BlockedStep):
     ) -> tuple[np.ndarray, np.ndarray]:
         size, walks = theta.shape[1], not isinstance(target.family, Conjugate)
         self.proposals = self.proposals or [Proposal(0.1 * np.eye(size * walks)) for _ in theta]
-        steps, warm_up = self.steps or _default_steps(size), self.warm_up * self.sweeps
+        steps, warm_up = self.steps or default_steps(size), self.warm_up * self.sweeps
         due = self.iteration == 0 or (self.tune and is_due(self.iteration, warm_up))
         theta, acceptance = theta.copy(), np.empty(len(theta))
         for k, proposal in enumerate(self.proposals):
@@ -146,7 +136,8 @@ class GibbsStep(BlockedStep):
         return {name: np.ascontiguousarray(linked[role]) for role, name in self.names.items()}
 
 
-def _default_steps(size: int) -> int:
+def default_steps(size: int) -> int:
+    """Random-walk steps a sweep, for a component of ``size`` coordinates."""
     return min(4 * size, 200)
 
 
@@ -157,81 +148,3 @@ def from_values(values: Point) -> Linked:
         head = values[role]
         linked[role] = close_logs(np.concatenate([head, -head.sum(-1, keepdims=True)], axis=-1))
     return linked
-
-
-class _FittingStep(GibbsStep):
-    """The step for a model declared from a target, whose modes are known."""
-
-    def __init__(
-        self, _: Any = None, *, target: Target, atlas: Atlas, origins: np.ndarray, **options: Any
-    ) -> None:
-        self.target, self.atlas, self.origins = target, atlas, origins
-        super().__init__(**options)
-
-    def _connect(self, model: pm.Model, observed: Any) -> tuple[Any, dict[str, Any], Any]:
-        return lambda _: (self.target, np.zeros(1)), {rv.name: rv for rv in model.free_RVs}, None
-
-    def _before_sweep(
-        self, target: Target, log_weights: np.ndarray, theta: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        atlas, rng = self.atlas, self.rng
-        if self.iteration == 0:
-            mode = pick(atlas.log_mass / 2, rng.random())
-            z = overdispersed(lambda z: target(atlas.place(z, mode))[0], self.origins, rng)
-            return target.split(atlas.place(z, mode))
-        if len(atlas.centre) > 1:
-            return target.split(atlas.jump(target, target.join(log_weights, theta), rng))
-        return log_weights, theta
-
-
-class _ValueTrace(NDArray):
-    """Records the transformed values as they are, which spares evaluating a graph each draw."""
-
-    def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
-        self.samples = {}  # PyMC makes each chain's trace as a shallow copy.
-        super().setup(draws, chain, sampler_vars)
-
-
-def sample(
-    target: Target,
-    atlas: Atlas,
-    origins: np.ndarray,
-    settings: Settings,
-    effort: Effort,
-    rng: np.random.Generator,
-) -> Run:
-    """Run ``pm.sample`` with the Gibbs step on the target's PyMC model."""
-    # PyTensor only evaluates the first point, so it interprets, and compiles nothing.
-    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), declare(target) as model:
-        step = _FittingStep(target=target, atlas=atlas, origins=origins, sweeps=effort.thin)
-        first = step._values(target, *target.split(atlas.centre[0]))
-        trace = pm.sample(
-            settings.draws,
-            tune=(TUNE if settings.tune is None else settings.tune) * effort.warm_up,
-            chains=settings.chains,
-            cores=1 if multiprocessing.current_process().daemon else settings.cores,
-            step=step,
-            trace=_ValueTrace(
-                vars=model.value_vars,
-                fn=lambda *values: values,
-                var_shapes={name: value.shape for name, value in first.items()},
-                var_dtypes=dict.fromkeys(first, float),
-            ),
-            random_seed=int(rng.integers(2**31)),
-            quiet=not is_shown(settings.progress),
-            progressbar="combined",
-            compute_convergence_checks=False,
-            idata_kwargs={"include_transformed": True},
-        )
-    shape = settings.chains, settings.draws
-    if trace.sample_stats["occupied"].shape != shape:
-        raise KeyboardInterrupt  # PyMC catches an interrupt and returns what it has.
-
-    linked = from_values({role: trace.posterior[name].values for role, name in step.names.items()})
-    theta = target.family.pack(linked)
-    positions = target.join(linked.get("weights", np.zeros((*shape, 1))), theta)
-    heights = evaluate(target, positions.reshape(-1, target.size), settings)[0]
-    rates = np.ma.masked_invalid(np.array(trace.sample_stats["walk_acceptance"].values.tolist()))
-    stats = {"lp": heights.reshape(shape), "acceptance_rate": rates.mean(-1).filled(1.0)}
-    steps = 1 if isinstance(target.family, Conjugate) else _default_steps(theta.shape[-1])
-    return Run(positions, stats, heights.size * effort.thin * (steps / target.components / 2 + 20))

@@ -13,6 +13,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from ssdmm.errors import InputError
 from ssdmm.models.distribution import ShiftedScaledDirichletRV
 from ssdmm.models.families import Dirichlet, ScaledDirichlet, ShiftedScaled
+from ssdmm.models.priors import Resolved
 from ssdmm.models.target import Target
 
 type Point = dict[str, np.ndarray]
@@ -78,7 +79,7 @@ class Reader:
         point = model.initial_point()
         given = dict(zip(self._names, self._inputs(point), strict=True))
         parts = given["rows"].shape[-1]
-        self._components = given.get("weights", given.get("weights0")).shape[-1]
+        self._components = given["weights0" if "weights" in self.variables else "weights"].shape[-1]
         self.family = _FAMILIES[free](parts)
         sizes = [point[model.rvs_to_values[self.variables[role]].name].shape for role in free]
         wanted = [(self._components, parts), (self._components, parts - 1), (self._components,)]
@@ -97,7 +98,8 @@ class Reader:
         return self._last
 
     def _build(self, given: Point) -> tuple[Target, np.ndarray | None]:
-        priors = {"weights": (given.get("weights0", np.ones(self._components)).astype(float),)}
+        concentration = given.get("weights0", np.ones(self._components))
+        priors: Resolved = {"weights": (concentration.astype(float),)}
         for role, law in self.family.variables.items():
             # PyTensor's Gamma takes a scale, where the kernel takes a rate.
             first = given[f"{role}0"]

@@ -80,7 +80,7 @@ def refit(atlas: Atlas, positions: np.ndarray) -> Atlas:
     """Move each chart to the mean and covariance of the draws that it claims."""
     owner = np.array([claims(atlas, position)[0].argmax() for position in positions])
     centres, roots, counts = atlas.centre.copy(), atlas.root.copy(), np.bincount(owner)
-    for m in np.flatnonzero(counts >= 100):
+    for m in np.flatnonzero(counts >= 100).tolist():
         own = positions[owner == m]
         centres[m] = own.mean(0)
         z = atlas.standardise(own, m)

@@ -11,12 +11,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from ssdmm.inference.atlas import Atlas, warped
-from ssdmm.models.compiled import c_function, inner
-from ssdmm.models.kernel import Spec
+from ssdmm.models.compiled import c_function, inner, instruction
 from ssdmm.models.rows import Rows
 from ssdmm.models.target import Target
 
@@ -34,12 +32,13 @@ def native_model(
     """A model for ``nutpie.sample`` with one variable, ``z``, and a count of its draws so far."""
     arrays = [*target.spec, *target.rows, target.concentration, *atlas]
     arrays = [np.ascontiguousarray(array) for array in arrays]
+    spec_type: Any = type(target.spec)
     directory = np.zeros(_DIRECTORY, np.int64)
     for entry, array in zip(directory, arrays, strict=False):
         entry[: 1 + array.ndim] = array.ctypes.data, *array.shape
     model = CompiledPyMCModel(
         dims={},
-        compiled_logp_func=_density_for(type(target.spec)),
+        compiled_logp_func=_density_for(spec_type),
         compiled_expand_func=_record(),
         initial_point_func=start,
         shared_data={str(at): array for at, array in enumerate(arrays)},  # Keeps them alive.
@@ -56,7 +55,7 @@ def native_model(
     return model, lambda: int(directory[-1, 0])
 
 
-@intrinsic
+@instruction
 def _pointer(_context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(numba.types.voidptr))
@@ -80,7 +79,7 @@ def _stack(entry: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _density_for(spec_type: type[Spec]) -> Any:
+def _density_for(spec_type: type) -> Any:
     def density(size: int, position: Any, gradient: Any, value: Any, address: Any) -> int:
         at, real = numba.carray(address, _DIRECTORY, np.int64), np.float64
         spec = spec_type(_stack(at[0]), _vector(at[1], real), _vector(at[2], np.int64))

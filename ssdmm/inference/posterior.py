@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ssdmm.inference.gibbs_updates import categories
-from ssdmm.inference.settings import in_threads, libraries
+from ssdmm.inference.settings import computing, in_threads
 from ssdmm.models import kernel
 from ssdmm.models.families.base import Linked
 from ssdmm.models.target import Target
@@ -92,7 +92,7 @@ def in_blocks(
 ) -> np.ndarray:
     """Join a function's results over consecutive slices of ``count`` rows."""
     slices = [slice(first, first + block) for first in range(0, count, block)]
-    with libraries().limit(limits=1):
+    with computing():
         return np.concatenate(in_threads(function, slices, min(cores, len(slices))))
 
 

@@ -129,7 +129,7 @@ def start(target: Target, labels: np.ndarray) -> np.ndarray:
     """A position from a partition of the rows; an empty component starts at its prior's centre."""
     family, theta = target.family, target.prior_centre.copy()
     counts = np.bincount(labels, minlength=target.components)
-    for k in np.flatnonzero(counts):
+    for k in np.flatnonzero(counts).tolist():
         rows = target.values[labels == k]
         theta[k] = family.pack(family.start(rows, target.variance, target.priors_of(k)))
     if not target.exchangeable:

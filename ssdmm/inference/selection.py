@@ -14,6 +14,7 @@ from ssdmm.progress import progress_bar
 
 # LOO costs about a millisecond a row, so past this many rows its column is left empty.
 _MOST_LOO_ROWS = 20_000
+_CHAINS, _FEWEST_DRAWS = ("nuts", "gibbs"), 250
 
 
 def select(
@@ -28,7 +29,10 @@ def select(
     Maximum likelihood has no marginal likelihood, so there BIC stands in for it.
     """
     rows, best = [], None
-    quiet = replace(settings, persist=False, progress=False)
+    quiet, chains = replace(settings, persist=False, progress=False), settings.method in _CHAINS
+    if chains:
+        # Fits with spare components are slow, and ranking needs fewer draws than reporting does.
+        quiet = replace(quiet, draws=max(settings.draws // 4, _FEWEST_DRAWS))
     for components in progress_bar(range(1, most + 1), "Components", show=settings.progress):
         target = target_for(components)
         result = fit(target, quiet, rng)
@@ -42,7 +46,7 @@ def select(
         rows.append(row)
     assert best is not None
     target, result = best
-    if not result.diagnostics.converged and settings.method in ("nuts", "gibbs"):
+    if chains:
         result = fit(target, settings, rng)
     table = {name: [row[name] for row in rows] for name in rows[0]}
     return result, {"probability": special.softmax(table.pop("score")).tolist()} | table
@@ -62,8 +66,8 @@ def _criteria(
         evidence, row["mc_error"] = log_evidence(target, result, settings, rng)
         row = {"log_evidence": evidence + jacobian.sum()} | row
         row |= dict.fromkeys(("elpd_loo", "elpd_loo_se", "high_pareto_k"), np.nan)
-        if rows <= _MOST_LOO_ROWS:
-            # Every other draw is enough to rank the fits, at half the time.
+        if rows <= _MOST_LOO_ROWS and result.positions[..., 0].size >= 50:
+            # Two thousand draws are enough to rank the fits.
             thinned = result.positions[:, :: 1 + result.positions[..., 0].size // 2001]
             posterior = Posterior(target, target.linked(thinned))
             left_out = loo(posterior, jacobian, np.arange(rows), settings.cores)
@@ -74,6 +78,8 @@ def _criteria(
     likelihood += jacobian.sum()
     row["bic"] = target.size * np.log(rows) - 2 * likelihood
     row["mml"] = _message_length(target, position, likelihood)
+    if settings.method in _CHAINS:
+        return row | {"rhat": result.diagnostics.rhat}
     return row | {"converged": result.diagnostics.converged}
 
 

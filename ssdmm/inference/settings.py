@@ -1,7 +1,8 @@
 """What a fit is asked to do, and the threads that it may use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -36,8 +37,23 @@ def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int)
 
 
 @cache
-def libraries() -> ThreadpoolController:
-    """The process's BLAS libraries, whose own threads only slow down matrices this small."""
+def _libraries() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  # Loads SciPy's BLAS, so that it is found.
 
     return ThreadpoolController()
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """A block of compiled work: BLAS keeps to one thread, and an interrupt stays an interrupt.
+
+    BLAS's own threads only slow down matrices this small, and Numba wraps an interrupt that
+    arrives during a call in another error.
+    """
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    except Exception as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise

@@ -14,7 +14,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 # NaN and infinity keep their meaning: the samplers rely on them to reject a point.
-OPTIONS: dict[str, Any] = {
+OPTIONS: Any = {
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
     "error_model": "numpy",
 }
@@ -48,10 +48,15 @@ def c_function(signature: Any, function: Callable) -> Any:
 
 def inner(function: Callable) -> Any:
     """Compile a function that only other compiled functions call."""
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+    return numba.njit(function, **OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
 
 
-@intrinsic
+def instruction(function: Callable) -> Any:
+    """Define a function for compiled code by the LLVM instructions that it stands for."""
+    return intrinsic(function)
+
+
+@instruction
 def _reinterpret(_context: Any, value: Any) -> Any:
     """The bits of a float as an integer, or the reverse."""
     other = numba.int64 if value == numba.float64 else numba.float64

@@ -28,7 +28,7 @@ def pack(values: np.ndarray) -> Rows:
     count, columns = values.shape
     finite = np.isfinite(values)
     if finite.all():
-        states, pattern = np.zeros((1, columns), np.int8), np.zeros(count, np.uint32)
+        states, pattern = np.zeros((1, columns), np.int8), np.zeros(count, np.intp)
     else:
         codes = np.select([finite, np.isnan(values)], [PRESENT, MISSING], ZERO).astype(np.int8)
         keys = np.ascontiguousarray(codes).view(f"V{columns}").ravel()

@@ -1,3 +1,6 @@
+import signal
+import threading
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -139,3 +142,14 @@ def test_new_shapes_compile_nothing():
         return [len(function.signatures) for function in compiled]
 
     assert fit(50, 3, 2) == fit(64, 2, 1) == fit(300, 7, 3)
+
+
+@pytest.mark.parametrize("method", ["nuts", "gibbs"])
+def test_an_interrupt_stops_the_fit_and_leaves_the_process_usable(method):
+    mixture = ssdmm.Mixture(method=method, draws=20, chains=2, n_jobs=1).fit(ROWS)
+    timer = threading.Timer(3, signal.raise_signal, [signal.SIGINT])
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        mixture.set_params(draws=200_000).fit(ROWS)
+    assert not hasattr(mixture, "converged_")
+    assert mixture.set_params(draws=20).fit(ROWS).idata_.posterior.sizes["draw"] == 20

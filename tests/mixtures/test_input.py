@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import special
 
@@ -146,3 +147,22 @@ def test_more_parameters_than_rows(data):
     mixture = ssdmm.Mixture(n_components=2, draws=100, chains=2, n_init=2).fit(counts[:250])
     assert np.isfinite(mixture.score_samples(counts[250:])).all()
     np.testing.assert_allclose(mixture.predict_proba(counts).sum(1), 1)
+
+
+@pytest.mark.parametrize("family", ["ssd", "gamma", "gaussian"])
+def test_the_pymc_model_replicates_the_rows(family):
+    rows = ROWS.copy()
+    if family == "ssd":
+        rows[::4, 0], rows[1, 2] = 0, np.nan
+    mixture = ssdmm.Mixture(family, 2, "laplace", draws=20, chains=1).fit(rows)
+    with mixture.model_:
+        drawn = pm.sample_posterior_predictive(mixture.idata_, random_seed=0, progressbar=False)
+    drawn, seen = drawn.posterior_predictive["y"].values, mixture.idata_.observed_data["y"].values
+    assert np.abs((drawn.mean((0, 1, 2)) - seen.mean(0)) / seen.std(0)).max() < 0.2
+    assert (drawn == 0).mean() == pytest.approx((seen == 0).mean(), abs=0.02)
+
+
+def test_any_index_is_saved(tmp_path):
+    frame = FRAME.set_axis(pd.date_range("2020-01-01", periods=200, tz="UTC"))
+    ssdmm.Mixture(method="ml", n_init=1).fit(frame).save(tmp_path / "model")
+    assert ssdmm.load(tmp_path / "model").rows_[0].startswith("2020-01-01")

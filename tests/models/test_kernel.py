@@ -4,7 +4,7 @@ import pytensor
 import pytest
 from scipy import optimize, special
 
-from ssdmm.inference.gibbs import _FittingStep
+from ssdmm.inference.gibbs_chains import FittingStep
 from ssdmm.models import compiled
 from ssdmm.models.declare import declare
 from ssdmm.models.maps import close_logs
@@ -58,7 +58,7 @@ def test_log_density_and_gradient_equal_those_of_the_pymc_model(name, kind, comp
         stated = Priors((by_part[0], by_part[1] / 9), (3, 2), by_part[2], stated.weights)
     target = target_of(name, rows_of(kind), components, stated)
     with pytensor.config.change_flags(mode="FAST_COMPILE"), declare(target) as model:
-        step = _FittingStep(target=target, atlas=None, origins=None)
+        step = FittingStep(target=target, atlas=None, origins=None)
         logp, dlogp = model.compile_logp(), model.compile_dlogp()
 
     def values(position):

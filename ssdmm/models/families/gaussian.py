@@ -10,12 +10,12 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import linalg
 
-from ssdmm.models.families.base import Conjugate, Linked
+from ssdmm.models.families.base import Conjugate, Linked, Support
 from ssdmm.models.kernel import KERNELS, Kernel, Spec
 from ssdmm.models.priors import Resolved, Variable
 from ssdmm.models.rows import Rows
@@ -33,11 +33,11 @@ class Gaussian(Conjugate):
     """Components with a ``mean``, conditional ``precision`` and ``coupling`` between columns."""
 
     name = "gaussian"
-    support = "real"
+    support: ClassVar[Support] = "real"
     spec_type = GaussianSpec
 
     @cached_property
-    def _above(self) -> tuple[np.ndarray, ...]:
+    def _above(self) -> tuple[np.ndarray, np.ndarray]:
         return np.triu_indices(self.columns, 1)
 
     @cached_property
