@@ -14,9 +14,3 @@ def masked_films(name):
         mask=[DATA / name / file for file in films["mask"]],
         held_out=patients % 5 == 2,
     )
-
-
-def dice(found, truth):
-    """Return the overlap of two masks, from 0 to 1."""
-    found, truth = found > 0, truth > 0
-    return 2 * (found & truth).sum() / (found.sum() + truth.sum())

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from benchmarks.lung_data import dice, masked_films
+from benchmarks.lung_data import masked_films
 from ssdmm.features import read_image, read_mask
 from ssdmm.features.lungs import find_lungs
+from ssdmm.features.masks import dice
 
 if __name__ == "__main__":
     for name in ("montgomery", "lung-masks"):

@@ -15,7 +15,10 @@ from ssdmm.estimators.predictions import prediction_table
 from ssdmm.estimators.reduction import Reduction
 from ssdmm.estimators.storage import Saveable
 from ssdmm.features.extraction import Extraction, TextureFeatures, describe
-from ssdmm.features.readers import Source, as_sources
+from ssdmm.features.masks import dice
+from ssdmm.features.readers import Source, as_sources, read_image
+
+_SAME_MASKS = 0.93  # mean Dice
 
 
 class SkippedImagesWarning(UserWarning):
@@ -42,6 +45,8 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
         The reason for each training image, by position, that was left out or had an implausible
         mask. They are not saved.
     skipped_by_class_ : dict
+    own_masks_ : bool
+        Whether the training masks were unlike the segmentation's, so that predicting needs masks.
     """
 
     _stored = ("features_", "reduction_", "classifier_", "classes_", "settings_", "own_masks_")
@@ -73,7 +78,7 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
         classifier = self._new_classifier()
         self.classifier_ = classifier.fit(table, y, **_grouped(classifier, groups))
         self.features_, self.settings_ = features, _settings(features)
-        self.own_masks_ = masks is not None and all(mask is not None for mask in masks)
+        self.own_masks_ = masks is not None and _needs_masks(features, images, masks, rows)
         self.classes_ = self.classifier_.classes_
         return self
 
@@ -144,7 +149,8 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
                 f"This model was fitted to features with the settings {self.settings_}, but they "
                 f"would now be {now}. Fit it again, or use the release that fitted it."
             )
-        if self.own_masks_ and masks is None:
+        masks = None if masks is None else as_sources(masks)
+        if self.own_masks_ and (masks is None or any(mask is None for mask in masks)):
             raise InputError(
                 "This model was fitted inside your own masks, so give masks for these images too, "
                 "or fit it again without masks."
@@ -174,6 +180,17 @@ def with_every_row(
     table["skipped"] = [skipped.get(at, "") for at in rows]
     table["flagged"] = [flagged.get(at, "") for at in rows]
     return table
+
+
+def _needs_masks(features: Any, images: list, masks: list, rows: np.ndarray) -> bool:
+    """Whether every image had a mask, of a kind that the segmentation cannot stand in for."""
+    if any(masks[row] is None for row in rows):
+        return False
+    texture, overlaps = getattr(features, "texture", features), []
+    for row in rows[:: max(1, len(rows) // 20)]:
+        image = read_image(images[row])
+        overlaps.append(dice(texture.region(image).mask, texture.region(image, masks[row]).mask))
+    return bool(np.mean(overlaps) < _SAME_MASKS)
 
 
 def _grouped(estimator: Any, groups: np.ndarray | None) -> dict[str, Any]:

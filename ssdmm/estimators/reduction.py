@@ -18,6 +18,7 @@ from ssdmm.estimators.storage import Saveable
 _FOLDS = 5
 _CLIP = 4.0  # standard deviations; one wild feature must not decide the class
 _LANDMARKS = 1000
+_ROWS_A_COMPONENT = 250  # With fewer, a principal component adds more noise than signal.
 _MOST_ROWS = 10_000  # that a machine learns from, which bounds its memory
 
 
@@ -32,7 +33,8 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
     Parameters
     ----------
     n_components : int
-        How many principal components to keep. Without labels there are no scores, and four more.
+        The most principal components to keep: one for every 250 rows of the smallest class.
+        Without labels there are no scores, and four more components.
     above : int
         A table with at most this many columns passes through unchanged.
     """
@@ -67,7 +69,11 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         self.mean_, spread = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
         self.scale_ = np.where(spread > 1e-6 * np.abs(self.mean_) + 1e-12, spread, np.inf)
         z = self._standardised(values)
-        count = min(self.n_components + 4 * (y is None), len(z) - 2, z.shape[1])
+        if y is None:
+            count = min(self.n_components + 4, len(z) - 2, z.shape[1])
+        else:
+            fewest = int(pd.Series(np.ravel(y)).value_counts(dropna=False).min())
+            count = min(self.n_components, fewest // _ROWS_A_COMPONENT, z.shape[1])
         axes = linalg.eigh(z.T @ z)[1][:, ::-1][:, :count]
         self.axes_ = axes * np.sign(axes.sum(axis=0)) / np.sqrt(z.shape[1])
         if y is None:
@@ -160,7 +166,7 @@ def _folds(labels: np.ndarray, groups: Any) -> list[np.ndarray]:
     counts = np.bincount(labels)
     if counts.min() < 2:
         raise InputError("Every class needs at least two rows. Add some, or drop the class.")
-    folds = min(_FOLDS, counts.min())
+    folds = min(_FOLDS, int(counts.min()))
     if groups is not None and len(set(units)) >= folds:
         splits = StratifiedGroupKFold(folds).split(labels, labels, units)
         held = [rows for _, rows in splits if len(rows)]

@@ -65,9 +65,15 @@ def largest_piece(region: np.ndarray) -> np.ndarray:
     return (around != around[0, 0])[1:-1, 1:-1]
 
 
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the overlap of two masks, from 0 to 1."""
+    both = np.count_nonzero((first > 0) & (second > 0))
+    return float(2 * both) / max(int(np.count_nonzero(first) + np.count_nonzero(second)), 1)
+
+
 def mask_problem(mask: np.ndarray) -> str:
     """Say why a mask does not look like a pair of lungs, or return an empty string."""
-    step = max(1, min(mask.shape) // 128)
+    step = max(1, int(min(mask.shape)) // 128)
     coarse = mask[::step, ::step]
     smaller, larger = sorted(float(np.mean(coarse == side)) for side in (1, 2))
     if not larger:

@@ -117,7 +117,7 @@ def _grey(pixels: np.ndarray) -> np.ndarray:
         return pixels
     grey = pixels[..., 0]
     if pixels.shape[2] > 2 and not all(np.array_equal(grey, pixels[..., n]) for n in (1, 2)):
-        grey = sum(weight * pixels[..., n] for n, weight in enumerate(_LUMA))
+        grey = pixels[..., :3] @ _LUMA
     if pixels.shape[2] in (2, 4) and not (shown := pixels[..., -1] > 0).all() and shown.any():
         return np.where(shown, grey, min(grey.min(), 0))
     return np.ascontiguousarray(grey)

@@ -72,6 +72,12 @@ def test_a_model_fitted_inside_masks_asks_for_masks():
         fitted.predict(images)
 
 
+def test_ordinary_lung_masks_are_not_needed_again(data):
+    files, masks = (sorted(data.glob(f"montgomery/{kind}/*"))[:8] for kind in ("images", "masks"))
+    fitted = ImageClassifier(classifier=GaussianNB()).fit(files, np.arange(8) % 2, masks=masks)
+    assert not fitted.own_masks_ and len(fitted.predict(files)) == 8
+
+
 def test_mistakes_are_named():
     images, y = patches(0, 1)
     with pytest.raises(InputError, match="No image of sky"):

@@ -50,7 +50,8 @@ def test_three_classes_and_an_unfamiliar_row():
     reduction = Reduction()
     train, new = reduction.fit_transform(X[:300], y[:300]), reduction.transform(X[300:])
     scores = ["discriminant_1", "discriminant_2"]
-    assert list(new) == [*scores, "principal_1", "principal_2", "log_distance"]
+    assert list(new) == [*scores, "log_distance"]
+    assert "principal_1" in Reduction().fit_transform(X, np.arange(600) % 2)
     centres = train[scores].groupby(y[:300]).mean().to_numpy()
     nearest = np.linalg.norm(new[scores].to_numpy()[:, None] - centres, axis=2).argmin(axis=1)
     assert np.mean(nearest == y[300:]) > 0.97

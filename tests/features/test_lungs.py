@@ -7,10 +7,10 @@ import pytest
 from scipy import ndimage
 from skimage.data import brick, camera, gravel
 
-from benchmarks.lung_data import dice, masked_films
+from benchmarks.lung_data import masked_films
 from ssdmm import InputError
 from ssdmm.features import MaskWarning, read_image, segment_lungs
-from ssdmm.features.masks import mask_problem
+from ssdmm.features.masks import dice, mask_problem
 from ssdmm.plots import mask_overlay, plot_masks
 
 
