@@ -10,9 +10,8 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks import DATA
-from ssdmm import ImageClassifier, MixtureClassifier
+from ssdmm import ImageClassifier
 from ssdmm.evaluation import k_fold, load_dataset
-from ssdmm.features import TextureFeatures
 
 DISEASES = {"pneumonia": "PNEUMONIA", "montgomery": "TB", "covid-xray": "COVID"}
 
@@ -48,12 +47,9 @@ def report(title, model, data, splits, disease):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="*", choices=list(DISEASES), default=list(DISEASES))
-    parser.add_argument("--features", default="default")
     parser.add_argument("--no-folds", action="store_true", help="score only a given test split")
-    parser.add_argument("--jobs", type=int, default=-1)
     given = parser.parse_args()
-    features = TextureFeatures(given.features, n_jobs=given.jobs)
-    model = ImageClassifier(features, MixtureClassifier(embed="whiten", n_jobs=given.jobs))
+    model = ImageClassifier()
     for name in given.sets:
         data = load_dataset(DATA / name)
         if data.split is not None:

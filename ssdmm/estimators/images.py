@@ -32,6 +32,7 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
     ----------
     features : transformer with ``extract``, default ``TextureFeatures(n_jobs=-1)``
     classifier : estimator, default ``MixtureClassifier(embed="whiten")``
+        By default it has one component for every 250 images of the smallest class, from 1 to 3.
     reduction : transformer, default ``Reduction()``
         Applied between the two. By default, a set of 64 features or fewer passes unchanged.
 
@@ -75,7 +76,7 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
         y, groups = y[rows], None if groups is None else groups[rows]
         self.reduction_ = Reduction() if self.reduction is None else clone(self.reduction)
         table = self.reduction_.fit_transform(found.table, y, **_grouped(self.reduction_, groups))
-        classifier = self._new_classifier()
+        classifier = self._new_classifier(y)
         self.classifier_ = classifier.fit(table, y, **_grouped(classifier, groups))
         self.features_, self.settings_ = features, _settings(features)
         self.own_masks_ = masks is not None and _needs_masks(features, images, masks, rows)
@@ -130,12 +131,12 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
         """Each class's convergence diagnostics."""
         return self.classifier_.diagnostics_
 
-    def _new_classifier(self) -> Any:
+    def _new_classifier(self, y: np.ndarray) -> Any:
         if self.classifier is not None:
             return clone(self.classifier)
         from ssdmm.estimators.classifier import MixtureClassifier
 
-        return MixtureClassifier(embed="whiten")
+        return MixtureClassifier(embed="whiten", n_components=default_components(y))
 
     def _table(self, images: Iterable[Source], masks: Iterable | None) -> pd.DataFrame:
         images = as_sources(images)
@@ -156,6 +157,11 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
                 "or fit it again without masks."
             )
         return self.features_.extract(images, masks)
+
+
+def default_components(y: np.ndarray) -> int:
+    """Return how many components these labels can support; spare ones only stall the sampler."""
+    return int(np.clip(min(Counter(y.tolist()).values(), default=0) // 250, 1, 3))
 
 
 def report_skipped(skipped: dict[int, str], images: list, y: np.ndarray) -> dict[Any, int]:

@@ -78,6 +78,12 @@ def test_ordinary_lung_masks_are_not_needed_again(data):
     assert not fitted.own_masks_ and len(fitted.predict(files)) == 8
 
 
+def test_a_small_set_converges_under_the_defaults():
+    fitted = ImageClassifier(TextureFeatures(lungs="none")).fit(*patches(0, 5))
+    assert fitted.converged_ and list(fitted.classifier_.n_components_) == [1, 1]
+    assert fitted.score(*patches(384, 1)) == 1
+
+
 def test_mistakes_are_named():
     images, y = patches(0, 1)
     with pytest.raises(InputError, match="No image of sky"):
