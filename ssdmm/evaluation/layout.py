@@ -12,7 +12,9 @@ from ssdmm.evaluation.numerals import LIMIT, MISSING, is_number
 
 TEXT = "string[pyarrow]"
 HEAD = 100  # Rows searched for the separator and the header.
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median|sd|std\.? ?dev\.?):?", re.I)
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.I)
+_SPREAD = re.compile(r"(sd|std?\.? ?dev\.?):?", re.I)
+_SENTENCE = re.compile(r"[*#`].*|\S+:\s.*|(\S+\s+){3}.*")
 
 type Rows = dict[int, list[str]]
 
@@ -33,7 +35,7 @@ def find_data(path: Path, rows: Rows) -> tuple[pd.DataFrame, list[str]]:
     skipped = dict.fromkeys(numbers[:start], "above the header")
     if len(body) > 1 and _is_units(rows[body[0]], rows[body[1]]):
         skipped[body.pop(0)] = "units"
-    while len(body) > 1 and (reason := _footer(rows[body[-1]], len(header))):
+    while len(body) > 1 and (reason := _footer([rows[n] for n in body[-HEAD:]], len(header))):
         skipped[body.pop()] = reason
     if _has_row_names(header, [rows[number] for number in body]):
         header = ["", *header]
@@ -98,11 +100,17 @@ def _is_units(row: list[str], below: list[str]) -> bool:
     return len(above_numbers) > 1 and 2 * len(words) >= len(above_numbers) and not values
 
 
-def _footer(row: list[str], width: int) -> str | None:
-    texts = [cell for cell in row if cell]
-    if _SUMMARY.fullmatch(texts[0]) and all(is_number(cell) for cell in texts[1:]):
+def _footer(rows: list[list[str]], width: int) -> str | None:
+    """Return why the last of these rows is no data, or None."""
+    *above, (first, *rest) = ([cell for cell in row if cell] for row in rows)
+    # A name that recurs is a label, and so is "SD" unless it follows a mean.
+    summary = _SUMMARY.fullmatch(first) or (
+        _SPREAD.fullmatch(first) and _SUMMARY.fullmatch(above[-1][0])
+    )
+    if summary and all(map(is_number, rest)) and all(row[0] != first for row in above):
         return "a summary of the rows above"
-    if width > 1 and len(texts) == 1 and re.fullmatch(r"[*#`].*|\S+:\s.*|(\S+\s+){3}.*", texts[0]):
+    is_file = re.search(r"\.[A-Za-z]{3,5}$", first)
+    if width > 1 and not rest and not is_file and _SENTENCE.fullmatch(first):
         return "a footnote"
     return None
 

@@ -47,6 +47,7 @@ SAVED = {
     "R row names": TRUTH.set_axis(range(1, 6)).to_csv(index_label=False),
     "totals row": CLEAN + "Total,176.35,183,140.65\n",
     "bare totals row": CLEAN + ",176.35,183,140.65\n",
+    "mean and SD": CLEAN + "Mean,35.3,36.6,28.1\nSD,36.1,14,23.2\n",
     "footnote": CLEAN + "\nSource: the survey\n",
     "NUL padding": CLEAN.replace("shore", "shore\0"),
 }
@@ -206,3 +207,8 @@ def test_a_label_merged_over_rows_belongs_to_each(tmp_path):
         for cells, text in {"A2:D2": "Lake", "A4:A5": "shore", "A6:A8": "deep"}.items():
             book.sheets["S"].merge_range(cells, text)
     assert_clean(load_dataset(tmp_path / "t.xlsx"))
+
+
+@pytest.mark.parametrize("label", ["SD", "average"])
+def test_a_class_named_like_a_summary_keeps_its_rows(load, label):
+    assert list(load(CLEAN.replace("deep", label)).y) == ["shore"] * 2 + [label] * 3
