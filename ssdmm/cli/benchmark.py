@@ -66,7 +66,7 @@ def benchmark(
     """Compare models on folds that never divide a patient. Run it again to resume."""
     from ssdmm import evaluation
     from ssdmm.cli import building, outputs
-    from ssdmm.evaluation import report
+    from ssdmm.evaluation import catalogue, report
     from ssdmm.evaluation.audits import findings
 
     dataset = evaluation.load_dataset(
@@ -85,9 +85,17 @@ def benchmark(
     for name in (report.PAGE, *(f"{table}.csv" for table in report.TABLES)):
         outputs.check_output(out / name, dataset)
     say(*dataset.notes)
+    training = options.given(epochs=epochs, weights=weights, fine_tune=fine_tune or None)
+    backbone = building.split_features(features)[1]
+    if not backbone and not any(map(catalogue.is_network, catalogue.model_names(models or ""))):
+        options.refuse("No model here has a network", **training)
     extractor = None
-    if dataset.kind == "images":
-        extractor = building.feature_extractor(features, lungs, jobs=jobs, seed=seed)
+    if dataset.kind == "table":
+        options.refuse(f"{dataset.source} is a table of numbers", features=features, lungs=lungs)
+    else:
+        extractor = building.feature_extractor(
+            features, lungs, jobs=jobs, seed=seed, **(training if backbone else {})
+        )
         dataset = building.settle_masks(dataset, extractor, folder=masks, lungs=lungs)
     sampling = options.given(method=method, draws=draws, tune=tune, chains=chains)
     with evaluation.workers(scheduler, jobs):
@@ -98,7 +106,7 @@ def benchmark(
             features=extractor,
             mixture=sampling
             | options.given(embed=embed, n_components=options.parse_components(components)),
-            network=options.given(epochs=epochs, weights=weights, fine_tune=fine_tune or None),
+            network=training,
             positive=positive,
             copies=copies,
             audits=audits,

@@ -108,6 +108,11 @@ def control() -> dict[str, Any]:
     return {"Outside the lungs": make_pipeline(SimpleImputer(), ssdmm.Reduction(), TunedSVM())}
 
 
+def is_network(name: str) -> bool:
+    """Tell whether the name is that of SGS or SS, on any backbone."""
+    return bool(_NETWORK.fullmatch(name))
+
+
 def is_compositional(mixture: dict[str, Any]) -> bool:
     """Tell whether the mixtures' ``embed`` reads rows as parts of a whole."""
     return mixture["embed"] in ("closure", "logratio")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scipy import ndimage, stats
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -17,7 +18,7 @@ from ssdmm.evaluation.audits import findings
 from ssdmm.evaluation.catalogue import DEFAULT_MODELS
 from ssdmm.evaluation.datasets import Dataset
 from ssdmm.evaluation.references import FilledParts, MatchedClusters
-from ssdmm.features import TextureFeatures
+from ssdmm.features import TextureFeatures, read_image
 
 NEAREST = {"nearest": KNeighborsClassifier(1)}
 PATIENTS = np.arange(20).repeat(4)
@@ -177,6 +178,7 @@ def test_a_table_without_labels_is_scored_by_density(tmp_path):
         ("rows.csv", ["--models", "SSDM"], "no model 'SSDM'"),
         ("rows.csv", ["--models", "SVM", "--positive", "flu"], "flu is not one of ill, well"),
         ("rows.csv", ["--models", "SVM", "--hold-out", 20], "between 0 and 1"),
+        ("rows.csv", ["--epochs", 3], "leave out --epochs"),
         ("results.csv", [], "is one of the inputs"),
     ],
 )
@@ -216,3 +218,24 @@ def test_sgs_and_ss_share_one_network_beside_a_mixture(tmp_path):
     sgs, ss = (study.results.finished(name)[0] for name in ("SGS", "SS"))
     assert sgs.history == ss.history
     assert "SGS against SS" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_features_that_learn_see_only_training_images(tmp_path):
+    seen = []
+
+    class Learner(TransformerMixin, BaseEstimator):
+        def fit(self, images, y=None, groups=None):
+            seen.append(set(images))
+            return self
+
+        def transform(self, images):
+            return np.array([[read_image(image).std()] for image in images])
+
+    rng = np.random.default_rng(0)
+    X = np.array([save(texture(rng, 1), tmp_path / f"{row}.png") for row in range(12)])
+    data = Dataset("images", X, np.arange(12) % 2)
+    study = benchmark(
+        data, [], Protocol(3, 1), estimators=NEAREST, features=Learner(), audits=False
+    )
+    assert seen == [set(X[split.train]) for split in study.results.splits]
+    assert not study.table(0)["failed_fits"].any()
