@@ -43,10 +43,10 @@ def small_selection(rows, method, most):
     return mixture.set_params(draws=2000, chains=2, n_jobs=1).fit(rows).selection_
 
 
-def chosen(true, seed, draws):
+def chosen(true, seed):
     """The number of components that each criterion picks for one simulation."""
     rows = simulate(500, 6, true, seed=1000 * true + seed)[0]
-    mixture = ssdmm.Mixture(n_components="auto", max_components=7, draws=draws, chains=2)
+    mixture = ssdmm.Mixture(n_components="auto")
     with warnings.catch_warnings(action="ignore"):
         table = mixture.set_params(random_state=seed).fit(rows).selection_
     return mixture.n_components_, table.elpd_loo.idxmax(), table.bic.idxmin(), table.mml.idxmin()
@@ -54,8 +54,7 @@ def chosen(true, seed, draws):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=int, default=8, help="for each true number")
-    parser.add_argument("--draws", type=int, default=250)
+    parser.add_argument("--replications", type=int, default=6, help="for each true number")
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ssdmm.ConvergenceWarning)
@@ -67,7 +66,7 @@ def main():
     print("| true K | posterior | LOO | BIC | MML |\n" + "|---" * 5 + "|")
     for true in range(1, 6):
         seeds = range(options.replications)
-        tasks = (joblib.delayed(chosen)(true, seed, options.draws) for seed in seeds)
+        tasks = (joblib.delayed(chosen)(true, seed) for seed in seeds)
         hits = (np.array(joblib.Parallel(options.jobs)(tasks)) == true).sum(0)
         print(f"| {true} | " + " | ".join(f"{hit}/{len(seeds)}" for hit in hits) + " |", flush=True)
 

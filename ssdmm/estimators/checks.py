@@ -57,9 +57,8 @@ def read_rows(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Table:
         rows, names = np.asarray(X.index.to_flat_index()), X.columns
     if rows.dtype.kind not in "iuf":
         rows = np.array([str(label) for label in rows])
-    return Table(
-        values, rows, [str(name) for name in getattr(estimator, "feature_names_in_", names)]
-    )
+    names = getattr(estimator, "feature_names_in_", names)
+    return Table(values, rows, [str(name) for name in names])
 
 
 def _by_name(estimator: BaseEstimator, frame: pd.DataFrame) -> pd.DataFrame:

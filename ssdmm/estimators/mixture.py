@@ -324,11 +324,11 @@ class Mixture(DensityMixin, MixtureBase):
 
     def loo(self) -> Any:
         """ArviZ's leave-one-out estimate, pointwise. A warning names any influential rows."""
-        from ssdmm.inference.loo import loo
+        from ssdmm.inference.loo import FEWEST_DRAWS, loo
 
-        if self._posterior.flat["weights"].shape[0] < 50:
+        if self._posterior.flat["weights"].shape[0] < FEWEST_DRAWS:
             raise InputError(
-                "loo() needs at least 50 posterior draws. Fit with method='nuts', 'gibbs' or "
+                f"loo() needs {FEWEST_DRAWS} posterior draws. Fit with method='nuts', 'gibbs' or "
                 "'laplace', or compare maximum-likelihood fits by score() on held-out rows."
             )
         jacobian = self.embedding_.forward(self.training_)[1]

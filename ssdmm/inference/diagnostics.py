@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 MOST_RHAT, LEAST_ESS, MOST_PARETO_K = 1.01, 400, 0.7
 _MOST_SERIES = 500
@@ -30,11 +29,20 @@ class Diagnostics:
     pareto_k: float = np.nan
 
 
+def effective_size(series: np.ndarray) -> float:
+    """The ESS for the mean of one ``(chain, draw)`` array, from one to its size."""
+    from arviz_stats.base import array_stats
+
+    return float(np.clip(np.nan_to_num(array_stats.ess(series, method="mean")), 1, series.size))
+
+
 def mixing(series: list[np.ndarray]) -> tuple[float, float]:
     """The largest R-hat and the smallest bulk ESS over arrays of ``(chain, draw, ...)``.
 
     A quantity that never varies, such as the weight of a lone component, counts neither way.
     """
+    from arviz_stats.base import array_stats
+
     table = np.concatenate([array.reshape(*array.shape[:2], -1) for array in series], axis=-1)
     table = table[..., np.ptp(table, axis=(0, 1)) > 0]
     chains, draws, count = table.shape

@@ -1,24 +1,89 @@
-"""The marginal likelihood of a fitted mixture, by bridge sampling."""
+"""The marginal likelihood of a target's values, with its Monte Carlo error."""
 
 import math
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import optimize, special
 
-from ssdmm.inference.fit import Fit
+from ssdmm.inference.diagnostics import effective_size
+from ssdmm.inference.fit import FOR_MODES, MOST_DENSE, Fit
 from ssdmm.inference.laplace import evaluate
 from ssdmm.inference.modes import refit
+from ssdmm.inference.optimise import block_roots, climb
+from ssdmm.inference.posterior import Posterior
 from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
 
+type Estimate = tuple[float, float]
+
 _PROPOSALS = 3000
+# A bridge with a larger error than this has too little overlap to be believed.
+_BROKEN = 0.5
 
 
-def log_evidence(
-    target: Target, fit: Fit, settings: Settings, rng: np.random.Generator
-) -> tuple[float, float]:
-    """The log marginal likelihood of the target's values, and its Monte Carlo error.
+def at_mode(target: Target, position: np.ndarray) -> float:
+    """Laplace's approximation to the log evidence, at the mode nearest to a position."""
+    steadied = target.penalised(*FOR_MODES)
+    peak = climb(steadied, position)
+    log_mass = peak.log_mass
+    if not peak.roots and target.size <= MOST_DENSE:
+        roots = block_roots(steadied, peak.position, None)
+        log_mass = peak.height + sum(np.linalg.slogdet(root)[1] for root in roots)
+    empty = int((peak.shares.sum(1) < 0.5).sum())  # Swapping these gives no new mode.
+    volume = target.size / 2 * math.log(2 * math.pi)
+    return log_mass + volume + _log_labellings(target, empty) + target.log_constant
+
+
+def lower_bound(target: Target, fewer: float) -> float:
+    """The log evidence for one given component being empty, from that of one component fewer."""
+    each, others = target.concentration[0], target.concentration[1:].sum()
+    return fewer + special.betaln(each, others + len(target.values)) - special.betaln(each, others)
+
+
+def estimate(
+    fit: Fit, fewer: Estimate | None, settings: Settings, rng: np.random.Generator
+) -> Estimate:
+    """The log evidence and its error, given those of the mixture with one component ``fewer``.
+
+    Spare components make the posterior too irregular for a bridge, but are then often empty,
+    which is when Nobile's identity is precise.
+    """
+    target = fit.target
+    if fewer is None or not target.exchangeable:
+        return _by_bridge(fit, settings, rng)
+    floor = lower_bound(target, fewer[0])
+    chance, error = _chance_of_empty(fit, settings)
+    by_empties = floor - math.log(max(chance, 1e-300)), math.hypot(error, fewer[1])
+    if error < 0.2 and settings.method != "laplace":
+        return by_empties
+    value, bridge_error = _by_bridge(fit, settings, rng)
+    if chance * target.components > 0.02 and error < bridge_error:
+        return by_empties
+    return max(value, floor), bridge_error
+
+
+def _chance_of_empty(fit: Fit, settings: Settings) -> Estimate:
+    """The posterior chance that a given component holds no row, and its relative error."""
+    posterior = Posterior(fit.target, fit.target.linked(fit.positions))
+    values, block = fit.target.values, posterior.block()
+    logs = np.zeros(posterior.flat["weights"].shape)
+    for first in range(0, len(values), block):
+        shares = posterior.evaluate(values[first : first + block])[1]
+        logs += np.log1p(-np.minimum(shares, 1 - 1e-16)).sum(-1)
+        if logs.max() < -30:
+            return 0.0, np.inf
+    chances = np.exp(logs).mean(1).reshape(len(fit.positions), -1)
+    count = fit.diagnostics.ess if settings.method == "laplace" else effective_size(chances)
+    return chances.mean(), chances.std() / chances.mean() / math.sqrt(count)
+
+
+def _log_labellings(target: Target, alike: int = 0) -> float:
+    count = math.lgamma(target.components + 1) - math.lgamma(alike + 1)
+    return count if target.exchangeable else 0.0
+
+
+def _by_bridge(fit: Fit, settings: Settings, rng: np.random.Generator) -> Estimate:
+    """Bridge sampling between the draws and a Gaussian for each mode.
 
     The labelling rule splits the parameter space into ``K!`` regions of equal mass, and the draws
     lie in one. So the bridge integrates that region alone, whether or not labels switched.
@@ -26,9 +91,7 @@ def log_evidence(
     assert fit.atlas is not None
     assert fit.labeller is not None
     # Half of each chain shapes the proposal, and the other half enters the estimate.
-    half = fit.positions.shape[1] // 2
-    held = fit.positions[:, half:]
-    proposal = fit.atlas
+    target, proposal, half = fit.target, fit.atlas, fit.positions.shape[1] // 2
     if settings.method != "laplace" or fit.diagnostics.converged:
         proposal = refit(proposal, fit.positions[:, :half].reshape(-1, target.size))
     proposed = proposal.normal_draws(_PROPOSALS, rng)
@@ -39,37 +102,38 @@ def log_evidence(
 
     inside = (fit.labeller.orders(proposed) == np.arange(target.components)).all(1)
     away = np.where(inside, log_ratios(proposed), -np.inf)
-    if settings.method == "laplace":
-        # Resampled draws are no Markov chain, so this is plain importance sampling.
-        weights = np.exp(away - away.max())
-        estimate = away.max() + math.log(weights.mean())
-        error = weights.std() / weights.mean() / math.sqrt(len(weights))
-    else:
-        estimate, error = _bridge(log_ratios(held.reshape(-1, target.size)), away, len(held))
-    labelings = math.lgamma(target.components + 1) if target.exchangeable else 0.0
-    return estimate + labelings + target.log_constant, error
+    if not np.isfinite(away).any():
+        return -np.inf, np.inf
+    # Plain importance sampling serves where there is no Markov chain or no overlap. When it
+    # fails it errs low, so a bad fit cannot win.
+    weights = np.exp(away - away.max())
+    value = away.max() + math.log(weights.mean())
+    error = weights.std() / weights.mean() / math.sqrt(len(weights))
+    if settings.method != "laplace":
+        held = fit.positions[:, half:].reshape(-1, target.size)
+        bridged, error = _bridge(log_ratios(held), away, len(fit.positions))
+        value = bridged if error < _BROKEN else min(value, bridged)
+    return value + _log_labellings(target) + target.log_constant, error
 
 
-def _bridge(home: np.ndarray, away: np.ndarray, chains: int) -> tuple[float, float]:
+def _bridge(home: np.ndarray, away: np.ndarray, chains: int) -> Estimate:
     """Meng and Wong's optimal bridge, from log ratios at posterior and at proposed draws."""
 
-    def effective(series: np.ndarray) -> float:
-        ess = array_stats.ess(series.reshape(chains, -1), method="mean")
-        return float(np.clip(np.nan_to_num(ess, nan=1.0), 1, series.size))
+    odds = math.log(effective_size(home.reshape(chains, -1)) / len(away))
 
-    odds = math.log(effective(home) / len(away))
+    def terms(guess: float) -> tuple[np.ndarray, np.ndarray]:
+        return special.expit(guess - home - odds), special.expit(away + odds - guess)
 
-    def terms(estimate: float) -> tuple[np.ndarray, np.ndarray]:
-        return special.expit(estimate - home - odds), special.expit(away + odds - estimate)
-
-    def imbalance(estimate: float) -> float:
-        from_home, from_away = terms(estimate)
+    def imbalance(guess: float) -> float:
+        from_home, from_away = terms(guess)
         return math.exp(odds) * from_home.mean() - from_away.mean()
 
     finite = np.concatenate([home, away[np.isfinite(away)]])
-    estimate = optimize.brentq(imbalance, finite.min() - 50, finite.max() + 50, maxiter=500)
-    from_home, from_away = terms(estimate)
+    guess = optimize.brentq(imbalance, finite.min() - 50, finite.max() + 50, maxiter=500)
+    from_home, from_away = terms(guess)
     with np.errstate(all="ignore"):
-        variance = from_home.var() / from_home.mean() ** 2 / effective(from_home)
+        variance = (
+            from_home.var() / from_home.mean() ** 2 / effective_size(from_home.reshape(chains, -1))
+        )
         variance += from_away.var() / from_away.mean() ** 2 / len(away)
-    return estimate, math.sqrt(np.nan_to_num(variance, nan=np.inf))
+    return guess, math.sqrt(np.nan_to_num(variance, nan=np.inf))

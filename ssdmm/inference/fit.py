@@ -6,6 +6,7 @@ import numpy as np
 
 from ssdmm.errors import InputError
 from ssdmm.inference import diagnostics as checks
+from ssdmm.inference import laplace
 from ssdmm.inference.atlas import Atlas, claims
 from ssdmm.inference.modes import FEW_ROWS, align, chart, origins, refit
 from ssdmm.inference.optimise import Peak, climb
@@ -20,7 +21,7 @@ from ssdmm.models.target import Target
 # The most parameters whose full Hessian is measured; beyond, NUTS adapts a diagonal metric.
 MOST_DENSE = 2500
 # Optimisers' penalties: the weight of the prior, and the variance floor (see Target.penalised).
-_FOR_MODES, _FOR_LIKELIHOOD = (1.0, 1e-2), (1e-6, 1e-6)
+FOR_MODES, _FOR_LIKELIHOOD = (1.0, 1e-2), (1e-6, 1e-6)
 # A further run is tried only if it should take less than this many nanoseconds of one core.
 _PATIENCE = 2e10
 _MOST_RUNS = 4
@@ -48,7 +49,7 @@ def fit(target: Target, settings: Settings, rng: np.random.Generator) -> Fit:
             f"This model has {target.size} parameters, and method='laplace' takes at most "
             f"{MOST_DENSE}. Use fewer columns or components, or method='gibbs'."
         )
-    steadied = target.penalised(*_FOR_MODES)
+    steadied = target.penalised(*FOR_MODES)
     found = search(steadied, settings.restarts, True, rng)
     if settings.method == "mode":
         return _point(align(target, found.peaks[0], None), found, target)
@@ -114,8 +115,6 @@ def _maximum_likelihood(target: Target, settings: Settings, rng: np.random.Gener
 def _importance(
     target: Target, atlas: Atlas, peaks: list[Peak], settings: Settings, rng: np.random.Generator
 ) -> Fit:
-    from ssdmm.inference import laplace
-
     positions, heights, pareto_k, ess = laplace.sample(target, atlas, settings, rng)
     labeller = Labeller(target, peaks[0].shares)
     verdict = checks.judge_weights(pareto_k, ess)
@@ -194,7 +193,7 @@ def _rechart(
     flat: np.ndarray,
 ) -> tuple[Atlas, list[Peak]]:
     """Climb from the chains' draws, which may have wandered into modes that the search missed."""
-    steadied = target.penalised(*_FOR_MODES)
+    steadied = target.penalised(*FOR_MODES)
     starts = flat[np.linspace(0, len(flat) - 1, 16).astype(int)]
     found.climbs += len(starts)
     if not sum(add_peak(found.peaks, climb(steadied, start)) for start in starts):

@@ -1,7 +1,6 @@
 """Draws around the modes, corrected by Pareto-smoothed importance sampling."""
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from ssdmm.inference.atlas import Atlas
 from ssdmm.inference.settings import Settings, in_threads
@@ -46,6 +45,8 @@ def sample(
     target: Target, atlas: Atlas, settings: Settings, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, float, float]:
     """Resampled positions, their log posteriors, Pareto k and the weights' effective number."""
+    from arviz_stats.base import array_stats
+
     count = settings.chains * settings.draws
     atlas = recentre(target, atlas, settings, rng)
     proposals = atlas.normal_draws(max(count, 200), rng)

@@ -11,6 +11,7 @@ from arviz_stats.base import array_stats
 
 from ssdmm.inference.posterior import Posterior
 
+FEWEST_DRAWS = 50
 _ENTRIES = 10_000_000
 
 

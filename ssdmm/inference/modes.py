@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.linalg import block_diag
-from sklearn.covariance import ledoit_wolf_shrinkage
 
 from ssdmm.inference.atlas import Atlas, claims
 from ssdmm.inference.optimise import Peak, block_roots, refine_root
@@ -78,6 +77,8 @@ def _root(target: Target, peak: Peak, cores: int) -> np.ndarray:
 
 def refit(atlas: Atlas, positions: np.ndarray) -> Atlas:
     """Move each chart to the mean and covariance of the draws that it claims."""
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
     owner = np.array([claims(atlas, position)[0].argmax() for position in positions])
     centres, roots, counts = atlas.centre.copy(), atlas.root.copy(), np.bincount(owner)
     for m in np.flatnonzero(counts >= 100).tolist():

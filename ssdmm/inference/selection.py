@@ -1,20 +1,27 @@
 """The posterior over the number of components, beside other criteria."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
+from ssdmm.inference import evidence
 from ssdmm.inference.fit import Fit, fit, is_degenerate, log_likelihood, peak_likelihood
 from ssdmm.inference.posterior import Posterior
 from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
 from ssdmm.progress import progress_bar
 
+type Row = dict[str, float]
+
 # LOO costs about a millisecond a row, so past this many rows its column is left empty.
 _MOST_LOO_ROWS = 20_000
 _CHAINS, _FEWEST_DRAWS = ("nuts", "gibbs"), 250
+# This many nats below the best, a number of components has under 1% of its probability.
+_BEATEN = 5.0
+_COLUMNS = ("log_evidence", "mc_error", "elpd_loo", "elpd_loo_se", "high_pareto_k", "bic", "mml")
 
 
 def select(
@@ -28,65 +35,80 @@ def select(
 
     Maximum likelihood has no marginal likelihood, so there BIC stands in for it.
     """
-    rows, best = [], None
-    quiet, chains = replace(settings, persist=False, progress=False), settings.method in _CHAINS
-    if chains:
+    brief = replace(settings, persist=False, progress=False)
+    if settings.method in _CHAINS:
         # Fits with spare components are slow, and ranking needs fewer draws than reporting does.
-        quiet = replace(quiet, draws=max(settings.draws // 4, _FEWEST_DRAWS))
+        brief = replace(brief, draws=max(settings.draws // 4, _FEWEST_DRAWS))
+    rows: list[Row] = []
     for components in progress_bar(range(1, most + 1), "Components", show=settings.progress):
         target = target_for(components)
-        result = fit(target, quiet, rng)
-        row = _criteria(target, result, jacobian, quiet, rng)
-        row["score"] = row.get("log_evidence", -row["bic"] / 2)
-        shares = target.memberships(result.positions[0, 0])
-        if settings.method == "ml" and components > 1 and is_degenerate(target, shares):
-            row["score"] = -np.inf
-        if best is None or row["score"] > max(other["score"] for other in rows):
-            best = target, result
+        if settings.method == "ml":
+            result = fit(target, brief, rng)
+            row = _by_likelihood(result)
+        else:
+            result, row = _by_evidence(target, rows, brief, rng)
+        if all(row["score"] > other["score"] for other in rows):
+            best = result
         rows.append(row)
-    assert best is not None
-    target, result = best
-    if chains:
-        result = fit(target, settings, rng)
-    table = {name: [row[name] for row in rows] for name in rows[0]}
-    return result, {"probability": special.softmax(table.pop("score")).tolist()} | table
+    if settings.method in _CHAINS or (best.atlas is None and settings.method != "ml"):
+        best = fit(best.target, settings, rng)
+
+    # So far the figures are for the mapped rows; the Jacobian makes them the user's rows'.
+    units = {"log_evidence": 1, "elpd_loo": 1, "bic": -2, "mml": -1}
+    table = {"probability": special.softmax([row["score"] for row in rows]).tolist()}
+    for name in (name for name in _COLUMNS if any(name in row for row in rows)):
+        shift = units.get(name, 0) * jacobian.sum()
+        table[name] = [float(row.get(name, np.nan) + shift) for row in rows]
+    return best, table
 
 
-def _criteria(
-    target: Target, result: Fit, jacobian: np.ndarray, settings: Settings, rng: np.random.Generator
-) -> dict[str, float]:
-    rows, row = len(target.values), {}
-    if result.atlas is None:
+def _criteria(target: Target, position: np.ndarray, likelihood: float) -> Row:
+    """BIC, Laplace's evidence, and Wallace and Freeman's message length, which follows from it."""
+    rough = evidence.at_mode(target, position)
+    return {
+        "bic": target.size * math.log(len(target.values)) - 2 * likelihood,
+        "mml": target.size / 2 * (1 + math.log(2 * math.pi / 12)) - rough,
+        "at_mode": rough,
+    }
+
+
+def _by_likelihood(result: Fit) -> Row:
+    target, position = result.target, result.positions[0, 0]
+    row = _criteria(target, position, log_likelihood(target, position))
+    unsound = target.components > 1 and is_degenerate(target, target.memberships(position))
+    return row | {"score": -np.inf if unsound else -row["bic"] / 2}
+
+
+def _by_evidence(
+    target: Target, before: list[Row], settings: Settings, rng: np.random.Generator
+) -> tuple[Fit, Row]:
+    scores = [row["score"] for row in before]
+    if len(scores) > 2 and max(scores[-2:]) < max(scores):
+        # Past the peak the mode alone is searched, in case the evidence rises again.
+        result = fit(target, replace(settings, method="mode"), rng)
         position = result.positions[0, 0]
-        likelihood = log_likelihood(target, position)
-    else:
-        from ssdmm.inference.evidence import log_evidence
-        from ssdmm.inference.loo import loo
+        row = _criteria(target, position, peak_likelihood(target, position))
+        rough = max(row["at_mode"], evidence.lower_bound(target, scores[-1]))
+        if rough < max(scores) - _BEATEN:
+            return result, row | {"score": rough, "log_evidence": rough}
 
-        evidence, row["mc_error"] = log_evidence(target, result, settings, rng)
-        row = {"log_evidence": evidence + jacobian.sum()} | row
-        row |= dict.fromkeys(("elpd_loo", "elpd_loo_se", "high_pareto_k"), np.nan)
-        if rows <= _MOST_LOO_ROWS and result.positions[..., 0].size >= 50:
-            # Two thousand draws are enough to rank the fits.
-            thinned = result.positions[:, :: 1 + result.positions[..., 0].size // 2001]
-            posterior = Posterior(target, target.linked(thinned))
-            left_out = loo(posterior, jacobian, np.arange(rows), settings.cores)
-            row["elpd_loo"], row["elpd_loo_se"] = left_out.elpd, left_out.se
-            row["high_pareto_k"] = int((left_out.pareto_k > left_out.good_k).sum())
-        position = result.atlas.centre[0]
-        likelihood = peak_likelihood(target, position)
-    likelihood += jacobian.sum()
-    row["bic"] = target.size * np.log(rows) - 2 * likelihood
-    row["mml"] = _message_length(target, position, likelihood)
-    if settings.method in _CHAINS:
-        return row | {"rhat": result.diagnostics.rhat}
-    return row | {"converged": result.diagnostics.converged}
+    result = fit(target, settings, rng)
+    assert result.atlas is not None
+    position = result.atlas.centre[0]
+    row = _criteria(target, position, peak_likelihood(target, position))
+    fewer = (scores[-1], before[-1].get("mc_error", np.nan)) if before else None
+    row["log_evidence"], row["mc_error"] = evidence.estimate(result, fewer, settings, rng)
+    return result, row | {"score": row["log_evidence"]} | _left_out(result, settings)
 
 
-def _message_length(target: Target, position: np.ndarray, likelihood: float) -> float:
-    """Figueiredo and Jain's minimum message length, in nats."""
-    rows, each = len(target.values), target.prior_centre.shape[1]
-    # Their formula rewards a component of under 12 rows; here it costs as much as one of 12.
-    counts = np.maximum(rows * np.exp(target.split(position)[0]), 12)
-    stating = each * np.log(counts / 12).sum() + target.components * (np.log(rows / 12) + each + 1)
-    return float(stating / 2 - likelihood)
+def _left_out(result: Fit, settings: Settings) -> Row:
+    from ssdmm.inference.loo import FEWEST_DRAWS, loo
+
+    target, rows, draws = result.target, len(result.target.values), result.positions[..., 0].size
+    if rows > _MOST_LOO_ROWS or draws < FEWEST_DRAWS:
+        return {}
+    # Two thousand draws are enough to rank the fits.
+    posterior = Posterior(target, target.linked(result.positions[:, :: 1 + draws // 2001]))
+    found = loo(posterior, np.zeros(rows), np.arange(rows), settings.cores)
+    high = int((found.pareto_k > found.good_k).sum())
+    return {"elpd_loo": found.elpd, "elpd_loo_se": found.se, "high_pareto_k": high}
