@@ -93,9 +93,13 @@ def fit(
     elif model == "mixture":
         if options.is_composition(embed or "whiten"):
             raise InputError("Image features are no composition. Use --embed whiten or minmax.")
+        from ssdmm.estimators.images import default_components
+
+        assert dataset.y is not None
+        defaults = {"embed": "whiten", "n_components": default_components(dataset.y)}
         estimator = ssdmm.ImageClassifier(
             building.feature_extractor(features, lungs, jobs=jobs, seed=seed, **training),
-            building.classifier(dataset.y, {"embed": "whiten"} | settings, **decision),
+            building.classifier(dataset.y, defaults | settings, **decision),
         )
     else:
         refuse(f"{model} is not a mixture", **mixture, components=components, **decision)

@@ -45,7 +45,10 @@ Method = Annotated[
     Literal["nuts", "gibbs", "ml", "laplace"] | None, Option(help="How to fit.  [default: nuts]")
 ]
 Components = Annotated[
-    str | None, Option(metavar="N|auto", help="Components in each mixture.  [default: 3]")
+    str | None,
+    Option(
+        metavar="N|auto", help="Components in each mixture.  [default: 3; fewer for small classes]"
+    ),
 ]
 Embed = Annotated[
     Literal["closure", "logratio", "whiten", "minmax"] | None,
