@@ -97,13 +97,19 @@ class ShiftedScaled(Family):
             # The data say little along the ridge of alpha and a, and every part's prior pulls
             # along it. So the pulls are kept small in sum, and balance where a is one.
             shape, mean = float(np.clip(4.5 / self.columns, 0.5, 1.5)), mean / 3
+        # A flat prior would make each component pay to learn anew that a rare part is rare.
+        lean = np.sqrt(self._odds_of_presence(values))
         every = {
             "alpha": (shape, shape / mean),
             "lam": 1.0,
             "a": (2.0, 2.0),
-            "presence": (1.0, 1.0),
+            "presence": (np.maximum(lean, 1), np.maximum(1 / lean, 1)),
         }
         return {name: every[name] for name in self.variables}
+
+    def _odds_of_presence(self, values: np.ndarray) -> np.ndarray:
+        parts = values[:, self.zero_parts]
+        return (np.isfinite(parts).sum(0) + 1) / (np.isneginf(parts).sum(0) + 1)
 
     def _typical_alpha(self, values: np.ndarray, variance: np.ndarray) -> np.ndarray:
         return 1 / variance + 0.5  # Inverts the trigamma function, nearly.
@@ -111,12 +117,11 @@ class ShiftedScaled(Family):
     def start(self, values: np.ndarray, variance: np.ndarray, priors: Resolved) -> Linked:
         mean, squares, freedom = self.moments(values)
         alpha = self._typical_alpha(mean[None], (squares + 2 * variance) / (freedom + 2))
-        zeros = np.isneginf(values[:, self.zero_parts]).sum(0)
         return {
             "alpha": np.log(alpha),
             "lam": close_logs(mean - special.digamma(alpha)),
             "a": np.zeros(()),
-            "presence": np.log((len(values) - zeros + 1) / (zeros + 1)),
+            "presence": np.log(self._odds_of_presence(values)),
         }
 
     def draw(self, linked: Linked, rng: np.random.Generator) -> np.ndarray:
