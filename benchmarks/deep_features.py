@@ -1,6 +1,6 @@
 """The Bayesian SSD classifier on a network's features, on the official pneumonia split.
 
-python -m benchmarks.deep_features [--backbone NAME] [--frozen] [--seed N]
+python -m benchmarks.deep_features [--backbone NAME] [--frozen] [--texture] [--seed N]
 """
 
 import argparse
@@ -10,7 +10,7 @@ from pathlib import Path
 import ssdmm
 from benchmarks import DATA
 from ssdmm import evaluation
-from ssdmm.features import DeepFeatures
+from ssdmm.features import DeepFeatures, TextureFeatures
 
 
 def with_equal_priors(model):
@@ -23,11 +23,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--backbone", default="timm/resnet18.a1_in1k")
     parser.add_argument("--frozen", action="store_true")
+    parser.add_argument("--texture", action="store_true", help="join the default texture")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("build/deep-features"))
     given = parser.parse_args()
     data = evaluation.load_dataset(DATA / "pneumonia")
-    features = DeepFeatures(given.backbone, not given.frozen, random_state=given.seed)
+    texture = TextureFeatures() if given.texture else None
+    features = DeepFeatures(
+        given.backbone, not given.frozen, texture=texture, random_state=given.seed
+    )
     classifier = ssdmm.MixtureClassifier(embed="whiten", random_state=given.seed)
     models = {
         "SSDMM-B": ssdmm.ImageClassifier(features, classifier),

@@ -32,6 +32,7 @@ class Study:
 DINOV2, RESNET = {"backbone": "facebook/dinov2-small"}, {"backbone": "timm/resnet18.a1_in1k"}
 STUDIES = {
     "squeezenet-by-group": Study("group", 5, 1, widths=True),
+    "squeezenet-by-family": Study("family", 5, 1),
     "squeezenet-by-image": Study("image", 5, 1),
     "squeezenet-unaugmented": Study("group", 5, 1, {"augment": False}),
     "dinov2-by-image": Study("image", 10, 10, DINOV2),

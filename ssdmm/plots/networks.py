@@ -36,7 +36,10 @@ PAPER_METRICS = {
 def plot_augmentation(
     image: Source, augmentation: Augmentation | None = None, examples: int = 4, seed: int = 0
 ) -> Figure:
-    """Show an image under each kind of augmentation that is on, and under all of them at once."""
+    """Show an image under each kind of augmentation that is on, and under all of them at once.
+
+    The examples are the strongest quarter of the draws, since many change too little to see.
+    """
     require()
     import torch
 
@@ -44,7 +47,7 @@ def plot_augmentation(
     kinds = [name for name, amount in dataclasses.asdict(augmentation).items() if amount]
     changes = {name: augmentation.only(name) for name in kinds} | {"all": augmentation}
     changes = {"original": augmentation.only()} | changes
-    batch = torch.tensor(read_square(image, 192)).expand(examples, 1, -1, -1) / 255
+    batch = torch.tensor(read_square(image, 192)).expand(4 * examples, 1, -1, -1) / 255
     generator = torch.Generator().manual_seed(seed)
     size = (1.3 * len(changes), 1.3 * examples + 0.3)
     figure, grid = plt.subplots(
@@ -52,7 +55,9 @@ def plot_augmentation(
     )
     for column, (name, change) in zip(grid.T, changes.items(), strict=True):
         column[0].set_title(name)
-        for ax, changed in zip(column, change(batch, generator), strict=True):
+        drawn = change(batch, generator)
+        strongest = (drawn - batch).abs().sum((1, 2, 3)).topk(examples).indices
+        for ax, changed in zip(column, drawn[strongest], strict=True):
             ax.imshow(changed[0].numpy(), cmap="gray", vmin=0, vmax=1)
             ax.set_axis_off()
     return figure
