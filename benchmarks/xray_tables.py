@@ -70,7 +70,7 @@ def as_described(name: str, given: argparse.Namespace) -> None:
         f"{name}-paper",
         data,
         given,
-        {"embed": "minmax"},
+        {"embed": "minmax", "n_components": 3},
         given.models,
         protocol=paper.protocol(given.repeats),
         features=TextureFeatures("paper", "threshold"),

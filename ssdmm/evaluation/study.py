@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import Pipeline
 
 from ssdmm.errors import InputError, listing
+from ssdmm.estimators.images import default_components
 from ssdmm.evaluation import catalogue
 from ssdmm.evaluation.copies import find_copies, join
 from ssdmm.evaluation.datasets import Dataset
@@ -115,6 +116,8 @@ def benchmark(
         if len(classes := np.unique(data.y)) < 2:
             raise InputError(f"{data.source} has only the class {classes[0]}. Give it another.")
         positive = positive_class(classes, positive)
+        if images:
+            mixture.setdefault("n_components", default_components(data.y))
         chosen = catalogue.classifiers(names, mixture, network, zeros, images)
     if not (chosen := chosen | dict(estimators or {})):
         raise InputError("Name at least one model.")
