@@ -27,9 +27,9 @@ $(BIN)/python: | $(UV)
 	$(UV) venv --quiet --python "$(PYTHON)" .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python --editable .
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
 	touch $@
 
 .venv/.tested: pyproject.toml | $(BIN)/python $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python --editable '.[test,torch,dask]'
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[test,torch,dask]'
 	touch $@ .venv/.installed

@@ -72,7 +72,10 @@ def one_rank(seed, method, rows, sabotage):
     truth = draw_parameters(rng)
     mixture = ssdmm.Mixture("ssd", COMPONENTS, method, priors=ssdmm.Priors(**PRIORS))
     mixture.set_params(draws=RANKS * 5, chains=1, n_init=4, n_jobs=1, random_state=seed)
-    with warnings.catch_warnings(action="ignore"), without_jacobian() if sabotage else nullcontext():
+    with (
+        warnings.catch_warnings(action="ignore"),
+        without_jacobian() if sabotage else nullcontext(),
+    ):
         posterior = mixture.fit(draw_rows(truth, rows, rng)).idata_.posterior
     draws = quantities({name: posterior[name].values[0, ::5] for name in truth})
     return (draws < quantities(truth)).sum(0)
@@ -153,7 +156,8 @@ def main():
             p_value, covered = calibration(method, count, sabotage=sabotage, jobs=options.jobs)
             print(
                 f"Calibration of {method}, {label}, {count} replications: p = {p_value:.2g}; 90% "
-                f"intervals cover {covered.mean():.1%} ({covered.min():.1%} to {covered.max():.1%})",
+                f"intervals cover {covered.mean():.1%}, from {covered.min():.1%} to "
+                f"{covered.max():.1%} by parameter",
                 flush=True,
             )
 

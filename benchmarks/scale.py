@@ -54,11 +54,15 @@ def gradient():
 def first_fit():
     script = "import numpy, ssdmm; ssdmm.Mixture(method='{}').fit(numpy.loadtxt(open(0)))"
     for method in ("nuts", "gibbs"):
-        for shape in ((300, 5, 3), (500, 4, 3)):  # The first fills the cache, on another shape.
-            text = "\n".join(" ".join(map(str, row)) for row in simulate(*shape)[0])
+        # The first fit fills the cache, on another shape.
+        for seed, shape in [(1, (300, 5, 2)), *((seed, (500, 4, 3)) for seed in range(4))]:
+            text = "\n".join(" ".join(map(str, row)) for row in simulate(*shape, seed)[0])
             start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", script.format(method)], input=text.encode(), check=True)
-        print(f"first {method} fit of 500 x 4 x 3, imports included: {time.perf_counter() - start:.1f} s")
+            subprocess.run(
+                [sys.executable, "-c", script.format(method)], input=text.encode(), check=True
+            )
+            seconds = time.perf_counter() - start
+            print(f"{method}, seed {seed}, {shape}: {seconds:.1f} s with imports", flush=True)
 
 
 def likelihood():
@@ -73,7 +77,9 @@ def likelihood():
             method="L-BFGS-B",
             options=limits,
         )
-        print(f"{count} rows: a long optimisation gains {-longer.fun - plain(position)[0]:.1e} nats")
+        print(
+            f"{count} rows: a long optimisation gains {-longer.fun - plain(position)[0]:.1e} nats"
+        )
         for restarts in (1, 10):
             ssd = best_of(partial(ssdmm.Mixture(method="ml", n_init=restarts).fit, rows), 2)
             gmm = best_of(partial(GaussianMixture(3, n_init=restarts, random_state=0).fit, rows), 2)

@@ -1,6 +1,7 @@
 """The arguments that ``Mixture`` and ``MixtureClassifier`` share."""
 
 import warnings
+from numbers import Real
 from typing import Any
 
 import joblib
@@ -36,6 +37,7 @@ class MixtureBase(Saveable, BaseEstimator):
     max_components: int
     weight_prior: str
     n_init: int
+    patience: float
     n_jobs: int | None
     progress: bool
     random_state: Any
@@ -68,12 +70,14 @@ class MixtureBase(Saveable, BaseEstimator):
         check_count("tune", self.tune or 0, 0, 1_000_000)
         check_count("chains", self.chains, 1, 256)
         check_count("n_init", self.n_init, 1, 10_000)
+        if not isinstance(self.patience, Real) or not 0 <= float(self.patience) <= 1e6:
+            raise InputError(f"patience must be seconds, from 0 up, not {self.patience!r}.")
         if not isinstance(self.priors, Priors | None):
             raise InputError("priors must be None or ssdmm.Priors(alpha=(shape, rate), ...).")
         if self.weight_prior == "sparse" and self.method == "ml":
             raise InputError("weight_prior='sparse' needs a Bayesian method, such as 'gibbs'.")
         sizes = self.draws, self.tune, self.chains, self.n_init
-        return Settings(self.method, *sizes, self._cores, self.progress)
+        return Settings(self.method, *sizes, self._cores, self.progress, self.patience)
 
     def _rng(self, seed: Any = None) -> np.random.Generator:
         seed = self.random_state if seed is None else seed

@@ -79,6 +79,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         max_components: int = 8,
         weight_prior: str = "dirichlet",
         n_init: int = 10,
+        patience: float = 10.0,
         n_jobs: int | None = None,
         progress: bool = True,
         class_prior: Any = None,
@@ -87,7 +88,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         calibrate: bool = True,
     ) -> None:
         shared = {"tune": tune, "max_components": max_components, "weight_prior": weight_prior}
-        shared |= {"n_init": n_init, "n_jobs": n_jobs, "progress": progress}
+        shared |= {"n_init": n_init, "patience": patience, "n_jobs": n_jobs, "progress": progress}
         first = family, n_components, method, embed, priors, draws, chains, random_state
         Mixture.__init__(self, *first, **shared)  # type: ignore[arg-type]
         self.class_prior = class_prior

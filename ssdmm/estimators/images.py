@@ -68,7 +68,9 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
             if given is not None and len(given) != len(images):
                 raise InputError(f"There are {len(images)} images but {len(given)} {name}.")
         features = TextureFeatures(n_jobs=-1) if self.features is None else clone(self.features)
-        found = features.fit(images, y, **_grouped(features, groups)).extract(images, masks)
+        own = {"masks": masks} if has_fit_parameter(features, "masks") else {}
+        features.fit(images, y, **_grouped(features, groups), **own)
+        found = features.extract(images, masks)
         self.skipped_, self.flagged_ = found.skipped, found.flagged
         self.skipped_by_class_ = report_skipped(found.skipped, images, y)
         found.warn(images)

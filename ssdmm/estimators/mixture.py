@@ -51,6 +51,9 @@ class Mixture(DensityMixin, MixtureBase):
         ``"sparse"`` empties the components that the data do not need; see ``occupied_``.
     n_init : int
         Restarts of the search for modes.
+    patience : float
+        About how many processor seconds a sampler that fails its checks may spend on longer,
+        more careful runs. 0 turns them off.
     n_jobs : int, optional
         Cores to use; by default all. The result does not depend on it.
     progress : bool
@@ -100,6 +103,7 @@ class Mixture(DensityMixin, MixtureBase):
         max_components: int = 8,
         weight_prior: str = "dirichlet",
         n_init: int = 10,
+        patience: float = 10.0,
         n_jobs: int | None = None,
         progress: bool = True,
     ) -> None:
@@ -115,6 +119,7 @@ class Mixture(DensityMixin, MixtureBase):
         self.max_components = max_components
         self.weight_prior = weight_prior
         self.n_init = n_init
+        self.patience = patience
         self.n_jobs = n_jobs
         self.progress = progress
 

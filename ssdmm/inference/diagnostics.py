@@ -68,12 +68,13 @@ def judge_chains(rhat: float, ess: float, divergences: int, few: float | None) -
     advice = []
     if few is not None:
         advice.append(f"fewer components, since one holds only about {few:.0f} row(s)")
-    if divergences:
-        advice.append("tighter priors, or method='gibbs'")
     if rhat > 1.1 and few is None:
-        advice.append("a larger n_init, since the chains seem to sit in different modes")
+        advice.append("fewer components or a larger n_init, as the chains sit in different modes")
     if rhat > MOST_RHAT or ess < LEAST_ESS:
         advice.append("more draws")
+    advice.append("patience=120, which allows longer runs with smaller steps")
+    if divergences:
+        advice.append("tighter priors")
     message = (
         f"Not converged: {figures} (wanted: at most {MOST_RHAT}, at least {LEAST_ESS}, none). "
         f"Try {'; or '.join(advice)}."

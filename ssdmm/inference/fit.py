@@ -1,5 +1,6 @@
 """One fit with a fixed number of components, by any method."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,9 +23,7 @@ from ssdmm.models.target import Target
 MOST_DENSE = 2500
 # Optimisers' penalties: the weight of the prior, and the variance floor (see Target.penalised).
 FOR_MODES, _FOR_LIKELIHOOD = (1.0, 1e-2), (1e-6, 1e-6)
-# A further run is tried only if it should take less than this many nanoseconds of one core.
-_PATIENCE = 2e10
-_MOST_RUNS = 4
+_MOST_RUNS = 5
 
 
 @dataclass
@@ -131,13 +130,13 @@ def _chains(
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[Fit, list[Peak]]:
-    """Sample; while the checks fail and it is cheap, learn from the draws and start afresh."""
+    """Sample; while the checks fail and patience lasts, learn from the draws and start afresh."""
     if settings.method == "nuts":
         from ssdmm.inference.nuts import sample
     else:
         from ssdmm.inference.gibbs_chains import sample
 
-    labeller, effort = Labeller(target, peaks[0].shares), Effort()
+    labeller, effort, patience = Labeller(target, peaks[0].shares), Effort(), settings.patience
     laws = {"weights": WEIGHTS, **target.family.variables}
     for runs in range(1, _MOST_RUNS + 1):
         starts = origins(target, atlas, peaks[0], found.peaks)
@@ -154,11 +153,14 @@ def _chains(
         )
         result = Fit(target, positions, verdict, run.stats, {}, atlas, labeller)
         # With few draws the checks fail by chance, and another run would not help.
-        hopeful = settings.persist and settings.chains * settings.draws >= 1000
+        hopeful = settings.chains * settings.draws >= 1000
         if verdict.converged or not hopeful or runs == _MOST_RUNS:
             break
-        each = target.values.size * target.components + target.size**2 * len(peaks) + 3000
-        harder = _harder(effort, verdict, settings.method, _PATIENCE / (run.cost * each))
+        # Time is reckoned from the work done, not the clock, so that a seed fixes the result.
+        nanoseconds = target.values.size * target.components + target.size**2 * len(peaks) + 3000
+        seconds = run.cost * nanoseconds / 1e9
+        patience -= seconds if runs > 1 else 0
+        harder = _harder(effort, verdict, settings.method, max(patience, 0) / seconds)
         if harder is None:
             break
         effort, flat = harder, positions.reshape(-1, target.size)
@@ -173,16 +175,15 @@ def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: floa
     """The next run's effort, if it costs at most ``room`` times the last one's."""
     accept, slower = effort.accept, 1.0
     if method == "nuts" and verdict.divergences:
-        accept, slower = 1 - (1 - accept) / 4, 1.7
-    wanted = 1
-    if verdict.rhat > checks.MOST_RHAT or verdict.ess < checks.LEAST_ESS:
-        wanted = int(np.clip(np.ceil(1000 / max(verdict.ess, 1)), 2, 4))
-    longer = min(wanted, int(room / slower))
+        accept, slower = 1 - (1 - accept) / 4, 2.0
+    # Aim for twice the ESS that is needed, since R-hat is noisy below that.
+    wanted = min(4.0, 2 * checks.LEAST_ESS / max(verdict.ess, 1))
+    if verdict.rhat > checks.MOST_RHAT:
+        wanted = max(wanted, 2.0)
+    thin = min(math.ceil(effort.thin * wanted), int(effort.thin * room / slower))
     # The first rerun also gains from its better charts. Later ones gain only by their length.
-    hope = verdict.ess * longer * (1 if effort.warm_up > 1 else 4)
-    if hope < checks.LEAST_ESS:
-        return None
-    return Effort(accept, effort.thin * longer, 2)
+    hope = verdict.ess * thin / effort.thin * (1 if effort.warm_up > 1 else 20)
+    return Effort(accept, thin, 2) if hope >= checks.LEAST_ESS else None
 
 
 def _rechart(

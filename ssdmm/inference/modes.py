@@ -37,10 +37,9 @@ def chart(target: Target, peaks: list[Peak], dense: bool, cores: int) -> tuple[A
         return Atlas.of(leader.position[None], sd, np.zeros(1)), [leader]
     rivals = [peak for peak in peaks[1:] if peak.log_mass > leader.log_mass - 2 * _NEGLIGIBLE]
     kept = [leader]
-    shallow = _SHALLOW_WITH_FEW if leader.shares.sum(1).min() < FEW_ROWS else _SHALLOW
     for peak in rivals[: 4 * _MOST_MODES]:
         rival = align(target, peak, leader)
-        peak.joined = any(_dip(target, rival, other) < shallow for other in kept)
+        peak.joined = any(_are_joined(target, rival, other) for other in kept)
         if not peak.joined and len(kept) <= 2 * _MOST_MODES:
             kept.append(rival)
     roots = np.array([_root(target, peak, cores) for peak in kept])
@@ -64,10 +63,12 @@ def origins(target: Target, atlas: Atlas, leader: Peak, peaks: list[Peak]) -> np
     return np.array(points)
 
 
-def _dip(target: Target, one: Peak, other: Peak) -> float:
-    """How far the density falls below the lower of two peaks, on the line between them."""
+def _are_joined(target: Target, one: Peak, other: Peak) -> bool:
+    """Whether the density falls little below the lower of two peaks, on the line between them."""
     line = np.linspace(one.position, other.position, 11)[1:-1]
-    return min(one.height, other.height) - np.min([target(point)[0] for point in line])
+    dip = min(one.height, other.height) - np.min([target(point)[0] for point in line])
+    few = all(peak.shares.sum(1).min() < FEW_ROWS for peak in (one, other))
+    return bool(dip < (_SHALLOW_WITH_FEW if few else _SHALLOW))
 
 
 def _root(target: Target, peak: Peak, cores: int) -> np.ndarray:

@@ -35,7 +35,7 @@ def select(
 
     Maximum likelihood has no marginal likelihood, so there BIC stands in for it.
     """
-    brief = replace(settings, persist=False, progress=False)
+    brief = replace(settings, patience=0.0, progress=False)
     if settings.method in _CHAINS:
         # Fits with spare components are slow, and ranking needs fewer draws than reporting does.
         brief = replace(brief, draws=max(settings.draws // 4, _FEWEST_DRAWS))

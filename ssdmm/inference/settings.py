@@ -13,7 +13,7 @@ METHODS = ("nuts", "gibbs", "ml", "laplace")
 
 @dataclass(frozen=True)
 class Settings:
-    """The sizes of a fit. ``persist`` lets a sampler that fell short try again, more carefully."""
+    """The sizes of a fit. ``patience`` is the processor seconds allowed for further runs."""
 
     method: str = "nuts"
     draws: int = 1000
@@ -22,7 +22,7 @@ class Settings:
     restarts: int = 10
     cores: int = 1
     progress: bool = False
-    persist: bool = True
+    patience: float = 0.0
 
 
 def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> list[R]:
