@@ -122,7 +122,7 @@ def _about_modes(modes: pd.DataFrame, method: str) -> str:
     if method == "ml":
         outcome = "this is the highest one without a degenerate component"
     elif len(shares) > 1:
-        listed = ", ".join(f"{share:.0%}" for share in shares)
+        listed = ", ".join(f"{share:.1%}" for share in shares)
         outcome = f"the draws move between {len(shares)} modes, with shares of {listed}"
     elif (modes.status == "joined").any():
         outcome = "the draws come from the heaviest and those joined to it by a shallow dip"

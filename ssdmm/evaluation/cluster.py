@@ -1,5 +1,6 @@
 """Where joblib's work runs: on this machine's cores, or on a Dask cluster."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -19,7 +20,9 @@ def workers(scheduler: str | None = None, n_jobs: int | None = None) -> Iterator
     By default every core is used. Code inside the block should leave its own ``n_jobs`` as None.
     """
     if scheduler is None:
-        with joblib.parallel_config(n_jobs=n_jobs or -1):
+        with joblib.parallel_config(n_jobs=n_jobs or -1), warnings.catch_warnings():
+            # joblib takes the loading of PyMC for a leak, and replaces the worker between tasks.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
             yield
         return
     try:
