@@ -87,8 +87,9 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         positive: Any = None,
         calibrate: bool = True,
     ) -> None:
-        shared = {"tune": tune, "max_components": max_components, "weight_prior": weight_prior}
-        shared |= {"n_init": n_init, "patience": patience, "n_jobs": n_jobs, "progress": progress}
+        shared: dict[str, Any] = {"tune": tune, "max_components": max_components, "n_init": n_init}
+        shared |= {"weight_prior": weight_prior, "patience": patience}
+        shared |= {"n_jobs": n_jobs, "progress": progress}
         first = family, n_components, method, embed, priors, draws, chains, random_state
         Mixture.__init__(self, *first, **shared)  # type: ignore[arg-type]
         self.class_prior = class_prior

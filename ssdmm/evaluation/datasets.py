@@ -260,7 +260,8 @@ def _from_table(
 
 
 def _from_folder(folder: Path) -> Dataset:
-    images, others = [], []
+    images: list[Path] = []
+    others: list[Path] = []
     for path in folders.list_files(folder):
         inside = {step.casefold() for step in path.relative_to(folder).parts[:-1]}
         is_image = folders.may_be_image(path) and not inside & folders.MASK_FOLDERS

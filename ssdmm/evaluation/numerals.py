@@ -97,7 +97,7 @@ class NumberReader:
         is_point, is_comma = ~np.isnan(with_point), ~np.isnan(with_comma)
         either = open_to_doubt & is_point & is_comma
         only_point, only_comma = is_point & ~is_comma, is_comma & ~is_point
-        says_point, says_comma = only_point.any(), only_comma.any()
+        says_point, says_comma = bool(only_point.any()), bool(only_comma.any())
         if either.any() and not says_point and not says_comma:
             # A mark that groups thousands is absent from small numbers; a decimal mark is not.
             commas = _matching(text, ".*,.*")[either]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import clevercsv
 import pandas as pd
@@ -191,7 +192,7 @@ def _workbook_rows(path: Path, sheet: str | None) -> Rows:
                     "Choose one with --sheet."
                 )
             page = tables[0] if tables else max(pages, key=lambda page: page.height)
-            grid = page.to_python(skip_empty_area=False, preserve_errors=True)
+            grid: list[list[Any]] = page.to_python(skip_empty_area=False, preserve_errors=True)
     except python_calamine.CalamineError as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from error
     for (top, left), (bottom, right) in page.merged_cell_ranges or ():
