@@ -84,10 +84,11 @@ def report_images(data: "Dataset", skipped: dict[int, str], flagged: dict[int, s
 
 def write_overlays(data: "Dataset", skipped: Container[int], model: Any, folder: Path) -> None:
     """Write each usable image with the outline of the region that is measured."""
-    from joblib import Parallel, delayed
+    from joblib import Parallel
     from PIL import Image
 
     from ssdmm.plots import mask_overlay
+    from ssdmm.tasks import delayed
 
     jobs = _pictures(data, skipped, folder, "lungs")
     texture = texture_of(model)

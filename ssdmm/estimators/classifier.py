@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.base import ClassifierMixin
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
@@ -18,6 +17,7 @@ from ssdmm.estimators.calibration import Calibration
 from ssdmm.estimators.checks import Table, check_training, interval_ends
 from ssdmm.estimators.describe import Summary
 from ssdmm.estimators.mixture import Mixture, credible
+from ssdmm.folds import inner_folds
 from ssdmm.inference.diagnostics import Diagnostics
 from ssdmm.inference.posterior import in_blocks, log_mean
 from ssdmm.inference.settings import Settings
@@ -91,21 +91,24 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         shared |= {"weight_prior": weight_prior, "patience": patience}
         shared |= {"n_jobs": n_jobs, "progress": progress}
         first = family, n_components, method, embed, priors, draws, chains, random_state
-        Mixture.__init__(self, *first, **shared)  # type: ignore[arg-type]
+        Mixture.__init__(self, *first, **shared)
         self.class_prior = class_prior
         self.threshold = threshold
         self.positive = positive
         self.calibrate = calibrate
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit each class. Calibration keeps the rows of each of ``groups`` (patients) together."""
+    def fit(self, X: Any, y: Any, groups: Any = None, unseen: Any = None) -> Self:
+        """Fit each class. Calibration keeps the rows of each of ``groups`` (patients) together.
+
+        Where the features were trained on most of these rows, the mask ``unseen`` marks the others.
+        Only those show how well new rows separate, so calibration scores them alone.
+        """
         settings, rng = self._settings(), self._rng()
         self.__dict__.pop("converged_", None)
         table = self._read(X, fitting=True)
         labels = self._encode(y, table)
         self._positive_index(), self.class_prior_  # Bad values fail before the fit.
-        if groups is not None:
-            check_consistent_length(labels, groups)
+        check_consistent_length(labels, groups, unseen)
         sizes = [self._components_for(count, len(table.columns)) for count in self.class_counts_]
         # Closing after min-max scaling has no Jacobian, so every class must share the one scale.
         shared = table if self.embed == "minmax" else None
@@ -122,7 +125,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         ]
         self.calibration_ = None
         if self.calibrate:
-            self.calibration_ = self._calibrate(table, labels, groups, settings, rng)
+            self.calibration_ = self._calibrate(table, labels, groups, unseen, settings, rng)
         self.converged_ = all(mixture.converged_ for mixture in self.mixtures_)
         for name, verdict in self.diagnostics_.items():
             if not verdict.converged:
@@ -165,24 +168,22 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         table: Table,
         labels: np.ndarray,
         groups: Any,
+        unseen: Any,
         settings: Settings,
         rng: np.random.Generator,
     ) -> Calibration | None:
         """Score each row with quick fits, at the posterior mode, to the other folds."""
         kept = np.sort(rng.permutation(len(labels))[:_CALIBRATION_ROWS])
         table, labels = table[kept], labels[kept]
-        units = kept if groups is None else pd.factorize(np.asarray(groups)[kept])[0]
-        # A row without a group is one of its own.
-        units = np.where(units < 0, -1 - np.arange(len(units)), units)
-        folds = min(_FOLDS, *(len(set(units[labels == c])) for c in range(len(self.classes_))))
-        if folds < 2:
-            return None
-        splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
-        splits = splitter(folds, shuffle=True, random_state=int(rng.integers(2**31)))
+        if unseen is None:
+            units = None if groups is None else np.asarray(groups)[kept]
+            folds = inner_folds(labels, units, _FOLDS, int(rng.integers(2**31)))
+        else:
+            folds = [np.asarray(unseen, bool)[kept]]
         quick = replace(settings, method="ml" if self.method == "ml" else "mode", restarts=1)
         scores = np.full((len(labels), len(self.classes_)), np.nan)
-        pairs = splits.split(labels, labels, None if groups is None else units)
-        for train, test in progress_bar(pairs, "Calibrating", total=folds, show=self.progress):
+        for test in progress_bar(folds, "Calibrating", show=self.progress):
+            train = np.flatnonzero(~test)
             shared = table[train] if self.embed == "minmax" else None
             for c, fitted in enumerate(self.mixtures_):
                 rows = table[train[labels[train] == c]]

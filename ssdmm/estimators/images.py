@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from ssdmm.errors import InputError, listing
 from ssdmm.estimators.predictions import prediction_table
 from ssdmm.estimators.reduction import Reduction
+from ssdmm.estimators.routing import fit_arguments, unseen_by
 from ssdmm.estimators.storage import Saveable
 from ssdmm.features.extraction import Extraction, TextureFeatures, describe
 from ssdmm.features.masks import dice
@@ -68,18 +69,19 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
             if given is not None and len(given) != len(images):
                 raise InputError(f"There are {len(images)} images but {len(given)} {name}.")
         features = TextureFeatures(n_jobs=-1) if self.features is None else clone(self.features)
-        own = {"masks": masks} if has_fit_parameter(features, "masks") else {}
-        features.fit(images, y, **_grouped(features, groups), **own)
+        features.fit(images, y, **fit_arguments(features, groups=groups, masks=masks))
         found = features.extract(images, masks)
         self.skipped_, self.flagged_ = found.skipped, found.flagged
         self.skipped_by_class_ = report_skipped(found.skipped, images, y)
         found.warn(images)
         rows = found.table.index.to_numpy()
         y, groups = y[rows], None if groups is None else groups[rows]
-        self.reduction_ = Reduction() if self.reduction is None else clone(self.reduction)
-        table = self.reduction_.fit_transform(found.table, y, **_grouped(self.reduction_, groups))
+        known = {"groups": groups, "unseen": unseen_by(features, rows)}
+        reduction = Reduction() if self.reduction is None else clone(self.reduction)
+        table = reduction.fit_transform(found.table, y, **fit_arguments(reduction, **known))
         classifier = self._new_classifier(y)
-        self.classifier_ = classifier.fit(table, y, **_grouped(classifier, groups))
+        self.classifier_ = classifier.fit(table, y, **fit_arguments(classifier, **known))
+        self.reduction_ = reduction
         self.features_, self.settings_ = features, _settings(features)
         self.own_masks_ = masks is not None and _needs_masks(features, images, masks, rows)
         self.classes_ = self.classifier_.classes_
@@ -199,10 +201,6 @@ def _needs_masks(features: Any, images: list, masks: list, rows: np.ndarray) -> 
         image = read_image(images[row])
         overlaps.append(dice(texture.region(image).mask, texture.region(image, masks[row]).mask))
     return bool(np.mean(overlaps) < _SAME_MASKS)
-
-
-def _grouped(estimator: Any, groups: np.ndarray | None) -> dict[str, Any]:
-    return {"groups": groups} if has_fit_parameter(estimator, "groups") else {}
 
 
 def _settings(features: Any) -> dict[str, Any]:

@@ -7,13 +7,13 @@ import pandas as pd
 from scipy import linalg
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.svm import LinearSVC
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdmm.errors import InputError
 from ssdmm.estimators.storage import Saveable
+from ssdmm.folds import inner_folds
 
 _FOLDS = 5
 _CLIP = 4.0  # standard deviations; one wild feature must not decide the class
@@ -145,7 +145,7 @@ def _held_out_scores(
     contrasts = np.ones((1, 1)) if len(classes) == 2 else linalg.helmert(len(classes)).T
     scores, machines = np.zeros((len(z), len(classes) - 1)), []
     for held in _folds(labels, groups):
-        train = ~np.isin(pool, held)
+        train = ~held[pool]
         svm = LinearSVC(dual=True, tol=1e-3, random_state=0).fit(mapped[train], labels[pool[train]])
         machines.append(np.vstack([whitening @ svm.coef_.T, svm.intercept_]) @ contrasts)
         scores[held] = _scores(z[held], landmarks, machines[-1])
@@ -160,18 +160,10 @@ def _pool(labels: np.ndarray) -> np.ndarray:
 
 
 def _folds(labels: np.ndarray, groups: Any) -> list[np.ndarray]:
-    alone = -1 - np.arange(len(labels))
-    units = alone if groups is None else pd.factorize(np.asarray(groups))[0]
-    units = np.where(units < 0, alone, units)
-    counts = np.bincount(labels)
-    if counts.min() < 2:
+    if np.bincount(labels).min() < 2:
         raise InputError("Every class needs at least two rows. Add some, or drop the class.")
-    folds = min(_FOLDS, int(counts.min()))
-    if groups is not None and len(set(units)) >= folds:
-        splits = StratifiedGroupKFold(folds).split(labels, labels, units)
-        held = [rows for _, rows in splits if len(rows)]
-        # Holding out all of a class's groups would leave nothing to learn that class from.
-        if all((np.bincount(labels[rows], minlength=len(counts)) < counts).all() for rows in held):
-            return held
-    # Blocks of neighbouring rows, because files in order of name keep a patient's films together.
-    return [rows for _, rows in StratifiedKFold(folds).split(labels, labels)]
+    folds = inner_folds(labels, groups, _FOLDS, None)
+    # Every row needs a score, which groups cannot give where one of them holds a whole class.
+    # Unshuffled, the folds are then blocks of neighbouring files, often of the same patients.
+    whole = folds and np.any(folds, axis=0).all()
+    return folds if whole else inner_folds(labels, None, _FOLDS, None)

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 from ssdmm.errors import InputError
 from ssdmm.features.networks.base import TrainingSet
-from ssdmm.features.networks.validation import inner_folds
+from ssdmm.folds import inner_folds
 
 KERNELS = ("gaussian", "linear")
 WIDTHS = ("density", "median", "grid")

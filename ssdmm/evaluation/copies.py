@@ -19,6 +19,7 @@ from ssdmm.evaluation.harness import fingerprint
 from ssdmm.evaluation.splits import group_codes
 from ssdmm.features.cache import cached
 from ssdmm.progress import progress_bar
+from ssdmm.tasks import delayed
 
 MOST_IMAGES = 200_000
 _MOST_NEAR_ROWS = 30
@@ -73,7 +74,7 @@ def _most_of_a_class(families: np.ndarray, y: np.ndarray | None) -> np.ndarray:
 def _image_copies(images: Sequence, y: np.ndarray | None, progress: bool) -> np.ndarray:
     batches = [list(images[start : start + _BATCH]) for start in range(0, len(images), _BATCH)]
     pool = joblib.Parallel(1 if len(batches) < 16 else None, return_as="generator")
-    described = pool(joblib.delayed(_describe)(batch) for batch in batches)
+    described = pool(delayed(_describe)(batch) for batch in batches)
     points: list = []
     digests = []
     with tempfile.TemporaryFile() as file:

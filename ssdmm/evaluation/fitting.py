@@ -11,12 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import _safe_indexing
-from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
 
+from ssdmm.estimators.routing import fit_arguments, unseen_by
 from ssdmm.evaluation.splits import Split
 from ssdmm.files import atomic
 
@@ -27,6 +26,27 @@ class Variant:
 
     of: str
     change: Callable[[Any], Any]
+
+
+class FoldFeatures(BaseEstimator):
+    """Features that learn, fitted once in a fold. Each model on them is a ``Variant``."""
+
+    def __init__(self, extractor: Any, random_state: int | None = None) -> None:
+        self.extractor = extractor
+        self.random_state = random_state
+
+    def fit(self, images: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the extractor, and keep what it makes of the training images."""
+        features = self.extractor_ = clone(self.extractor)
+        self.table_ = features.fit_transform(images, y, **fit_arguments(features, groups=groups))
+        self.y_ = y
+        self.known_ = {"groups": groups, "unseen": unseen_by(features, np.arange(len(y)))}
+        return self
+
+    def under(self, estimator: Any) -> Pipeline:
+        """Return the features followed by a copy of the estimator that is fitted to them."""
+        model = _fitted(estimator, self.table_, self.y_, self.random_state, **self.known_)
+        return make_pipeline(self.extractor_, model)
 
 
 @dataclass
@@ -97,7 +117,8 @@ class Job:
                         return self.blank(fits[0].error)
                     else:
                         model = self.variants[fit.model].change(base)
-                    _test(fit, model, _safe_indexing(X, self.split.test), y)
+                    if not isinstance(model, FoldFeatures):
+                        _test(fit, model, _safe_indexing(X, self.split.test), y)
                 except Exception as error:
                     fit.error = f"{type(error).__name__}: {error}"
             fit.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
@@ -105,26 +126,22 @@ class Job:
         return fits
 
     def _train(self, X: Any, y: np.ndarray | None, groups: np.ndarray | None) -> Any:
-        model, rows = clone(self.estimator), self.split.train
-        unseeded = [
-            name
-            for name, value in model.get_params().items()
-            if name.split("__")[-1] == "random_state" and value is None
-        ]
-        model.set_params(**dict.fromkeys(unseeded, self.seed))
-        extra = {} if groups is None else dict.fromkeys(_group_arguments(model), groups[rows])
-        model.fit(_safe_indexing(X, rows), None if y is None else y[rows], **extra)
-        return model
+        rows = self.split.train
+        y, groups = (None if values is None else values[rows] for values in (y, groups))
+        return _fitted(self.estimator, _safe_indexing(X, rows), y, self.seed, groups=groups)
 
 
-def _group_arguments(model: Any) -> list[str]:
-    """Return the arguments of ``fit`` through which the model and its steps take groups."""
-    if isinstance(model, Pipeline):
-        return [f"{name}__{key}" for name, step in model.steps for key in _group_arguments(step)]
-    searches_by_group = get_routing_for_object(getattr(model, "cv", None)).consumes(
-        "split", ["groups"]
-    )
-    return ["groups"] if searches_by_group or has_fit_parameter(model, "groups") else []
+def _fitted(estimator: Any, X: Any, y: Any, seed: int | None, **known: Any) -> Any:
+    """Return a fitted copy, in which every ``random_state`` of None has become ``seed``."""
+    model = clone(estimator)
+    unseeded = [
+        name
+        for name, value in model.get_params().items()
+        if name.split("__")[-1] == "random_state" and value is None
+    ]
+    model.set_params(**dict.fromkeys(unseeded, seed))
+    model.fit(X, y, **fit_arguments(model, **known))
+    return model
 
 
 def _test(fit: Fit, model: Any, X: Any, y: np.ndarray | None) -> None:

@@ -21,6 +21,7 @@ from ssdmm.evaluation.splits import Split, check_splits, group_codes
 from ssdmm.features.cache import content_key
 from ssdmm.files import PathLike
 from ssdmm.progress import progress_bar
+from ssdmm.tasks import delayed
 
 
 def cross_validate(
@@ -137,7 +138,7 @@ def _finish(jobs: list[Job], data: tuple, n_jobs: int | None) -> Iterator[tuple[
         batch = list(waiting.items())[: 1 if alone else None]
         pool = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
         try:
-            for number, fits in pool(joblib.delayed(_run)(*item, *data) for item in batch):
+            for number, fits in pool(delayed(_run)(*item, *data) for item in batch):
                 yield waiting.pop(number), fits
             alone = False
         except Exception as error:

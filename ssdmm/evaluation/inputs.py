@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from operator import methodcaller
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import ssdmm
 from ssdmm.errors import InputError, listing
 from ssdmm.evaluation.datasets import Dataset
-from ssdmm.evaluation.fitting import Variant
+from ssdmm.evaluation.fitting import FoldFeatures, Variant
 from ssdmm.evaluation.harness import cross_validate
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.splits import Split
 from ssdmm.features.readers import Unusable
+from ssdmm.tasks import delayed
+
+_FEATURES = "(the fold's features)"
 
 
 @dataclass
@@ -40,7 +44,8 @@ class Inputs:
             if _takes_images(model, models):
                 raw[name] = model
             elif self.table is None:
-                raw[name] = make_pipeline(self.extractor, model)
+                raw[_FEATURES] = FoldFeatures(self.extractor)
+                raw[name] = Variant(_FEATURES, methodcaller("under", model))
             else:
                 measured[name] = model
         runs = [
@@ -85,7 +90,7 @@ def prepare(data: Dataset, models: dict[str, Any], extractor: Any, progress: boo
         if data.masks is not None and texture is not extractor:
             notes.append("The masks were not used: features that learn find the lungs themselves.")
     else:
-        faults = joblib.Parallel()(joblib.delayed(_fault)(image) for image in data.X)
+        faults = joblib.Parallel()(delayed(_fault)(image) for image in data.X)
         skipped = {row: fault for row, fault in enumerate(faults) if fault}
     left_out = {str(data.names[row]): reason for row, reason in skipped.items()}
     reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())

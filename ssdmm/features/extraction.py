@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import Parallel
 from sklearn.base import BaseEstimator, TransformerMixin
 from threadpoolctl import ThreadpoolController
 
@@ -21,6 +21,7 @@ from ssdmm.features.masks import mask_problem, read_mask, split_sides, whole_ima
 from ssdmm.features.readers import Source, Unusable, as_sources, name_of, read_image
 from ssdmm.features.texture import glcm_features, named_set
 from ssdmm.progress import progress_bar
+from ssdmm.tasks import delayed
 
 LUNG_MODES = ("learned", "threshold", "none", "outside")
 _BATCH = 16

@@ -220,7 +220,7 @@ def test_sgs_and_ss_share_one_network_beside_a_mixture(tmp_path):
     assert "SGS against SS" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_features_that_learn_see_only_training_images(tmp_path):
+def test_features_that_learn_are_fitted_once_a_fold_to_its_training_images(tmp_path):
     seen = []
 
     class Learner(TransformerMixin, BaseEstimator):
@@ -234,8 +234,10 @@ def test_features_that_learn_see_only_training_images(tmp_path):
     rng = np.random.default_rng(0)
     X = np.array([save(texture(rng, 1), tmp_path / f"{row}.png") for row in range(12)])
     data = Dataset("images", X, np.arange(12) % 2)
+    models = {"broken": KNeighborsClassifier(99), **NEAREST}
     study = benchmark(
-        data, [], Protocol(3, 1), estimators=NEAREST, features=Learner(), audits=False
+        data, "Majority", Protocol(3, 1), estimators=models, features=Learner(), audits=False
     )
     assert seen == [set(X[split.train]) for split in study.results.splits]
-    assert not study.table(0)["failed_fits"].any()
+    failed = study.table(0).set_index("model")["failed_fits"].to_dict()
+    assert failed == {"Majority": 0, "broken": 3, "nearest": 0}

@@ -95,3 +95,14 @@ def test_the_transformer_is_the_public_functions_and_stands_films_upright(data):
     plain, turned = TextureFeatures().transform([film, np.rot90(film, 2)])
     np.testing.assert_allclose(plain, expected, atol=0.01)
     np.testing.assert_allclose(turned, expected, atol=0.05)
+
+
+def test_workers_follow_a_change_of_folder(tmp_path, monkeypatch):
+    names = [f"{number}.png" for number in range(40)]
+    for picture in (brick, gravel):
+        (tmp_path / picture.__name__).mkdir()
+        monkeypatch.chdir(tmp_path / picture.__name__)
+        for name, patch in zip(names, patches(picture(), 40), strict=True):
+            Image.fromarray(patch).save(name)
+        apart, here = (TextureFeatures("paper", "none", jobs, cache=False) for jobs in (2, 1))
+        np.testing.assert_array_equal(apart.transform(names), here.transform(names))

@@ -60,6 +60,17 @@ def test_calibration_by_patient_removes_confidence_learned_from_near_copies():
     assert log_loss(truth, honest) < 0.8 < 1.5 < log_loss(truth, naive)
 
 
+def test_calibration_on_unseen_rows_removes_confidence_learned_by_the_features():
+    rng, labels = np.random.default_rng(0), np.arange(4000) % 2
+    unseen = np.arange(4000) < 200
+    rows = rng.normal(size=(4000, 2)) + np.where(unseen, 0, 4 * labels - 2)[:, None]
+    new, truth = rng.normal(size=(400, 2)), np.arange(400) % 2
+    model = ssdmm.MixtureClassifier("gaussian", 1, "ml", "whiten")
+    honest = model.fit(rows, labels, unseen=unseen).predict_proba(new)
+    naive = model.fit(rows, labels).predict_proba(new)
+    assert log_loss(truth, honest) < 0.72 < 1 < log_loss(truth, naive)
+
+
 def test_minmax_keeps_one_scale_for_all_classes():
     rng, labels = np.random.default_rng(0), np.arange(200) % 2
     rows = rng.normal(size=(200, 3)) + np.outer(labels, [8, -8, 0])

@@ -111,6 +111,22 @@ def test_fine_tuning_changes_the_weights_and_separates_the_classes(tiny_backbone
     assert model.score(*stripes(10, 1)[:2]) > 0.9
 
 
+def test_a_classifier_is_told_which_images_the_network_never_trained_on(tiny_backbone, stripes):
+    class Listener(LogisticRegression):
+        def fit(self, X, y, unseen=None):
+            self.unseen_ = unseen
+            return super().fit(X, y)
+
+    images, labels, groups = stripes(14, 0)
+    images[0] = 0  # Skipped, so that positions and rows differ.
+    features = DeepFeatures(tiny_backbone, True, size=32, epochs=1)
+    with pytest.warns(UserWarning, match="Skipped"):
+        model = ssdmm.ImageClassifier(features, Listener()).fit(images, labels, groups)
+    unseen = model.classifier_.unseen_
+    assert list(1 + np.flatnonzero(unseen)) == list(model.features_.held_out_)
+    assert unseen.any() and not set(groups[1:][unseen]) & set(groups[1:][~unseen])
+
+
 def test_a_mixture_on_joined_features_is_saved_whole(tiny_backbone, stripes, tmp_path):
     texture = TextureFeatures("paper", "none", n_jobs=1)
     features = DeepFeatures(tiny_backbone, size=32, n_components=2, texture=texture)

@@ -21,8 +21,8 @@ from ssdmm.features.networks import require
 from ssdmm.features.networks.augmentation import Augmentation
 from ssdmm.features.networks.network import Network
 from ssdmm.features.networks.pixels import read_squares
-from ssdmm.features.networks.validation import validation_rows
 from ssdmm.files import PathLike
+from ssdmm.folds import validation_rows
 from ssdmm.progress import progress_bar
 
 SQUEEZENET = "squeezenet"

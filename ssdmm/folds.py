@@ -1,29 +1,37 @@
-"""Folds inside the training rows, for early stopping and calibration."""
+"""Folds inside the training rows, for early stopping, held-out scores and calibration."""
 
 import warnings
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 
-def inner_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> list[np.ndarray]:
+def inner_folds(
+    labels: np.ndarray, groups: ArrayLike | None, folds: int, seed: int | None
+) -> list[np.ndarray]:
     """Return masks of held-out rows that divide no group and leave every class to train on.
 
-    ``labels`` and ``groups`` count from 0. With few groups there are fewer folds, or none.
+    ``labels`` count from 0, and a row with a blank group stands alone. With few groups there are
+    fewer folds, or none. Without a seed nothing is shuffled.
     """
-    distinct = len(np.unique(groups))
+    rows = np.arange(len(labels))
+    units = rows if groups is None else pd.factorize(np.asarray(groups))[0]
+    units = np.where(units < 0, -1 - rows, units)
+    distinct = len(np.unique(units))
     folds = min(folds, distinct, int(np.bincount(labels).max()))
     if folds < 2:
         return []
-    alone = distinct == len(groups)
+    alone = distinct == len(units)
     splitter = (StratifiedKFold if alone else StratifiedGroupKFold)(
-        folds, shuffle=True, random_state=seed
+        folds, shuffle=seed is not None, random_state=seed
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
-        splits = list(splitter.split(labels, labels, None if alone else groups))
+        splits = list(splitter.split(labels, labels, None if alone else units))
     return [
-        np.isin(np.arange(len(labels)), held)
+        np.isin(rows, held)
         for kept, held in splits
         if len(held) and len(np.unique(labels[kept])) == labels.max() + 1
     ]
