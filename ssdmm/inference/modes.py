@@ -68,7 +68,8 @@ def _are_joined(target: Target, one: Peak, other: Peak) -> bool:
     line = np.linspace(one.position, other.position, 11)[1:-1]
     dip = min(one.height, other.height) - np.min([target(point)[0] for point in line])
     few = all(peak.shares.sum(1).min() < FEW_ROWS for peak in (one, other))
-    return bool(dip < (_SHALLOW_WITH_FEW if few else _SHALLOW))
+    # The log density of a draw wanders by about the root of the dimension, so dips matter less.
+    return bool(dip < max(_SHALLOW_WITH_FEW if few else _SHALLOW, np.sqrt(target.size) / 3))
 
 
 def _root(target: Target, peak: Peak, cores: int) -> np.ndarray:
