@@ -11,6 +11,7 @@ from .estimators.reduction import Reduction as Reduction
 from .estimators.sgs import SGSClassifier as SGSClassifier
 from .estimators.simplex import SimplexMap as SimplexMap
 from .estimators.storage import load as load
+from .estimators.storage import save as save
 from .inference.gibbs import GibbsStep as GibbsStep
 from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet
 from .models.priors import Priors as Priors

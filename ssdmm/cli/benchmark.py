@@ -54,6 +54,7 @@ def benchmark(
     epochs: options.Epochs = None,
     weights: options.Weights = None,
     fine_tune: options.FineTune = False,
+    reduce: options.Reduce = True,
     copies: options.Copies = True,
     audits: Annotated[
         bool, Option(help="Also score a naive split, and a control outside the lungs.")
@@ -108,6 +109,7 @@ def benchmark(
             | options.given(embed=embed, n_components=options.parse_components(components)),
             network=training,
             positive=positive,
+            reduce=reduce,
             copies=copies,
             audits=audits,
             clustering=clustering,

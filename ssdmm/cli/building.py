@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ssdmm.cli.messages import say
-from ssdmm.cli.options import given, refuse
+from ssdmm.cli.options import given, is_composition, refuse
 from ssdmm.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,21 +60,40 @@ def network_classifier(
     return ssdmm.SGSClassifier(kernel, random_state=seed, **given(backbone=features), **training)
 
 
-def classifier(labels: Any, settings: dict[str, Any], **decision: Any) -> Any:
-    """Return a mixture classifier for these labels."""
-    import ssdmm
+def mixtures(data: "Dataset", settings: dict[str, Any], reduce: bool, **decision: Any) -> Any:
+    """Return a classifier for a table or for images' features; without labels, a mixture."""
+    from sklearn.pipeline import make_pipeline
 
-    return ssdmm.MixtureClassifier(
-        **settings, **_decision(sorted(set(labels.tolist())), **decision)
-    )
+    import ssdmm
+    from ssdmm.estimators.images import default_components
+    from ssdmm.estimators.reduction import WIDE
+
+    images = data.kind == "images"
+    wide = not images and reduce and data.X.shape[1] > WIDE
+    wide &= not is_composition(settings.get("embed"))
+    model: Any
+    if data.y is None:
+        refuse(f"{data.source} has no labels (name their column with --label)", **decision)
+        model = ssdmm.Mixture(**settings)
+    else:
+        if images or wide:
+            settings = {"embed": "whiten", "n_components": default_components(data.y)} | settings
+        classes = sorted(set(data.y.tolist()))
+        model = ssdmm.MixtureClassifier(**settings, **_decision(classes, **decision))
+    if not wide:
+        return model
+    say(f"Reducing the {data.X.shape[1]} features to a few; --no-reduce models them all, slowly.")
+    return make_pipeline(ssdmm.Reduction(), model)
 
 
 def change_decision(
     model: Any, class_prior: str | None, threshold: float | None, positive: str | None
 ) -> None:
     """Give a fitted classifier other class priors or another threshold."""
+    from ssdmm.estimators.predictions import final_model
+
     decision = given(class_prior=class_prior, threshold=threshold, positive=positive)
-    inner = getattr(model, "classifier_", model)
+    inner = final_model(model)
     if not hasattr(inner, "class_prior"):
         refuse("The model is not a mixture classifier", **decision)
     elif decision:
@@ -84,11 +103,12 @@ def change_decision(
 def load_model(path: Path, jobs: int | None) -> Any:
     """Return a saved model that uses these cores, whatever it was fitted with."""
     import ssdmm
+    from ssdmm.estimators.predictions import final_model
 
     model = ssdmm.load(path)
     if not hasattr(model, "predict_proba"):
         raise InputError(f"{path} holds a {type(model).__name__}, which makes no predictions.")
-    inner = getattr(model, "classifier_", model)
+    inner = final_model(model)
     for part in (inner, *getattr(inner, "mixtures_", ()), texture_of(model)):
         if hasattr(part, "n_jobs"):
             part.n_jobs = jobs or -1

@@ -1,5 +1,6 @@
 """``ssdmm fit``."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -45,6 +46,7 @@ def fit(
     fine_tune: options.FineTune = False,
     epochs: options.Epochs = None,
     weights: options.Weights = None,
+    reduce: options.Reduce = True,
     copies: options.Copies = True,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
@@ -61,6 +63,7 @@ def fit(
     import ssdmm
     from ssdmm import evaluation
     from ssdmm.cli import building, outputs
+    from ssdmm.estimators.predictions import final_model
 
     whole = evaluation.load_dataset(
         data,
@@ -85,21 +88,14 @@ def fit(
         network = None if model == "mixture" else model
         imaging = given(model=network, features=features, lungs=lungs, overlays=overlays)
         refuse(f"{data} is a table of numbers, not images", **imaging, **training)
-        if dataset.y is None:
-            refuse(f"{data} has no labels (name their column with --label)", **decision)
-            estimator = ssdmm.Mixture(**settings)
-        else:
-            estimator = building.classifier(dataset.y, settings, **decision)
+        estimator = building.mixtures(dataset, settings, reduce, **decision)
     elif model == "mixture":
         if options.is_composition(embed or "whiten"):
             raise InputError("Image features are no composition. Use --embed whiten or minmax.")
-        from ssdmm.estimators.images import default_components
-
-        assert dataset.y is not None
-        defaults = {"embed": "whiten", "n_components": default_components(dataset.y)}
         estimator = ssdmm.ImageClassifier(
             building.feature_extractor(features, lungs, jobs=jobs, seed=seed, **training),
-            building.classifier(dataset.y, defaults | settings, **decision),
+            building.mixtures(dataset, settings, reduce, **decision),
+            None if reduce else ssdmm.Reduction(above=sys.maxsize),
         )
     else:
         refuse(f"{model} is not a mixture", **mixture, components=components, **decision)
@@ -115,12 +111,12 @@ def fit(
 
     with evaluation.workers(scheduler, jobs):
         _fit(estimator, dataset, copies, options.is_composition(embed))
-        estimator.save(out)
+        ssdmm.save(estimator, out)
         if dataset.kind == "images":
             outputs.report_images(dataset, estimator.skipped_, estimator.flagged_)
         if overlays:
             outputs.write_overlays(dataset, estimator.skipped_, estimator, overlays)
-    show(getattr(estimator, "name", None) or getattr(estimator, "classifier_", estimator))
+    show(getattr(estimator, "name", None) or final_model(estimator))
     show(f"Wrote the model to {out}.")
 
 
@@ -154,6 +150,7 @@ def _describe(data: "Dataset", total: int) -> None:
 
 def _fit(estimator: Any, data: "Dataset", copies: bool, composition: bool) -> None:
     from ssdmm.estimators.images import SkippedImagesWarning
+    from ssdmm.estimators.routing import fit_arguments
     from ssdmm.evaluation import find_families
     from ssdmm.features import MaskWarning
 
@@ -168,4 +165,4 @@ def _fit(estimator: Any, data: "Dataset", copies: bool, composition: bool) -> No
     with warnings.catch_warnings():  # The command names these images itself, in full.
         warnings.simplefilter("ignore", SkippedImagesWarning)
         warnings.simplefilter("ignore", MaskWarning)
-        estimator.fit(data.X, data.y, groups=groups, **given(masks=data.masks))
+        estimator.fit(data.X, data.y, **fit_arguments(estimator, groups=groups, masks=data.masks))

@@ -94,6 +94,9 @@ Weights = Annotated[
     str | None, Option(metavar="imagenet|FILE", help="Start SqueezeNet from these weights.")
 ]
 FineTune = Annotated[bool, Option("--fine-tune", help="Train the backbone on the labels.")]
+Reduce = Annotated[
+    bool, Option(help="Give the mixtures a few summaries of over 64 features that are not parts.")
+]
 Copies = Annotated[
     bool,
     Option("--find-copies/--ignore-copies", help="Keep near-copies on one side of each split."),

@@ -61,7 +61,7 @@ def predict(
         data,
         label=label,
         columns=columns if fitted_names is None else list(fitted_names),
-        composition=not takes_images and options.is_composition(estimator.embed),
+        composition=options.is_composition(getattr(estimator, "embed", "whiten")),
         masks=masks,
         sheet=sheet,
         decimal=decimal,
@@ -119,13 +119,14 @@ def _reasons(table: "pd.DataFrame", column: str) -> dict[Any, str]:
 
 def _summarise(estimator: Any, data: "Dataset", table: "pd.DataFrame") -> None:
     from ssdmm.cli.outputs import counted
+    from ssdmm.estimators.predictions import final_model
 
     labelled = table["label"].notna().to_numpy()
     prefix = "" if hasattr(estimator, "classes_") else "component "
     show(f"Predicted {counted(prefix + table['label'][labelled].astype(str))}.")
     if "novelty" in table and (novel := (table["novelty"] > 0.99).sum()):
         say(f"{novel} of {labelled.sum()} have a novelty above 0.99; about 1% is usual.")
-    if not getattr(estimator, "converged_", True):
+    if not getattr(final_model(estimator), "converged_", True):
         say("Warning: this model's fit did not converge. Print the loaded model to see why.")
     if data.y is None or prefix:
         return

@@ -52,6 +52,11 @@ def read_rows(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Table:
             f"The table has {len(values):,} rows and {values.shape[1]:,} columns; the limits are "
             f"{MOST_COLUMNS:,} columns and {MOST_ENTRIES:,} cells. Merge columns or sample rows."
         )
+    return labelled(estimator, X, values)
+
+
+def labelled(estimator: BaseEstimator, X: Any, values: np.ndarray) -> Table:
+    """Give the values of ``X`` the names of its rows and columns."""
     rows, names = np.arange(len(values)), range(values.shape[1])
     if isinstance(X, pd.DataFrame):
         rows, names = np.asarray(X.index.to_flat_index()), X.columns

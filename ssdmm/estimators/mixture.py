@@ -147,7 +147,7 @@ class Mixture(DensityMixin, MixtureBase):
         kind = FAMILIES[self.family]
         with computing():
             embedding, values = Embedding.fit(
-                table.values, self.embed, kind.support, (scale or table).values
+                table.values, self.embed, kind.support, (scale or table).values, most
             )
             family = kind(values.shape[1], np.flatnonzero(np.isneginf(values).any(0)).tolist())
             self._check_size(sum(law.size for law in family.variables.values()) * most)

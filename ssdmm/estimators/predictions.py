@@ -3,12 +3,21 @@
 from typing import Any
 
 import pandas as pd
+from sklearn.pipeline import Pipeline
+
+
+def final_model(model: Any) -> Any:
+    """Return the estimator that decides, at the end of any pipeline or image classifier."""
+    inner = model[-1] if isinstance(model, Pipeline) else getattr(model, "classifier_", None)
+    return model if inner is None else final_model(inner)
 
 
 def prediction_table(model: Any, X: Any, prob: float = 0.9) -> pd.DataFrame:
     """Return ``label`` and ``p_<class>``, then whichever the model has of ``lower_<class>``,
     ``upper_<class>`` and ``novelty``. A mixture's classes are its components. A maximum-
     likelihood fit has no posterior, and so no intervals."""
+    if isinstance(model, Pipeline):
+        return prediction_table(model[-1], model[:-1].transform(X) if len(model) > 1 else X, prob)
     by_class = {"p": model.predict_proba(X)}
     if hasattr(model, "predict_interval") and getattr(model, "method", None) != "ml":
         by_class["lower"], by_class["upper"] = model.predict_interval(X, prob)

@@ -12,9 +12,11 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdmm.errors import InputError
+from ssdmm.estimators.checks import check_values, labelled
 from ssdmm.estimators.storage import Saveable
 from ssdmm.folds import inner_folds
 
+WIDE = 64  # Past this many features, a mixture has more parameters than it can learn well.
 _FOLDS = 5
 _CLIP = 4.0  # standard deviations; one wild feature must not decide the class
 _LANDMARKS = 1000
@@ -50,7 +52,7 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         "machine_",
     )
 
-    def __init__(self, n_components: int = 2, above: int = 64) -> None:
+    def __init__(self, n_components: int = 2, above: int = WIDE) -> None:
         self.n_components = n_components
         self.above = above
 
@@ -61,7 +63,7 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
         """Learn the reduction, and return the training rows with held-out scores."""
-        values = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
+        values = self._read(X, ensure_min_samples=2)
         self.axes_: Any = None
         if values.shape[1] <= self.above:
             self.names_ = [str(name) for name in getattr(X, "columns", range(values.shape[1]))]
@@ -92,7 +94,7 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the reduced rows, as a DataFrame if ``X`` is one."""
         check_is_fitted(self)
-        values = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        values = self._read(X, reset=False)
         if self.axes_ is None:
             return X
         z = self._standardised(values)
@@ -104,6 +106,12 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         """Return the names of the reduced columns."""
         check_is_fitted(self)
         return np.array(self.names_, dtype=object)
+
+    def _read(self, X: Any, **options: Any) -> np.ndarray:
+        floats = [np.float64, np.float32]
+        values = validate_data(self, X, dtype=floats, ensure_all_finite=False, **options)
+        check_values(labelled(self, X, values), "whiten", allows_gaps=False)
+        return values
 
     def _standardised(self, values: np.ndarray) -> np.ndarray:
         z = values - self.mean_

@@ -7,19 +7,28 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import _check_feature_names_in, check_array, check_is_fitted
 
-from ssdmm.estimators.checks import Table, check_choice, check_training, check_values, read_rows
+from ssdmm.estimators.base import MOST_COMPONENTS
+from ssdmm.estimators.checks import (
+    Table,
+    check_choice,
+    check_count,
+    check_training,
+    check_values,
+    read_rows,
+)
 from ssdmm.estimators.storage import Saveable
 from ssdmm.models.embedding import COMPOSITIONAL, EMBEDS, Embedding
 from ssdmm.models.maps import close_logs
 
 
 class SimplexMap(Saveable, TransformerMixin, BaseEstimator):
-    """Turns rows into the compositions that a ``Mixture`` with the same ``embed`` would fit."""
+    """Turns rows into the compositions that a ``Mixture`` with the same arguments would fit."""
 
     _stored = ("n_features_in_", "feature_names_in_", "embedding_")
 
-    def __init__(self, embed: str = "closure") -> None:
+    def __init__(self, embed: str = "closure", n_components: int = 1) -> None:
         self.embed = embed
+        self.n_components = n_components
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -37,10 +46,12 @@ class SimplexMap(Saveable, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the map's scales."""
         check_choice("embed", self.embed, EMBEDS)
+        check_count("n_components", self.n_components, 1, MOST_COMPONENTS)
         table = self._read(X, fitting=True)
         if self.embed != "closure":
             check_training(table, self.embed, 1)
-        self.embedding_ = Embedding.fit(table.values, self.embed, "simplex", table.values)[0]
+        rows = table.values
+        self.embedding_ = Embedding.fit(rows, self.embed, "simplex", rows, self.n_components)[0]
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ssdmm.errors import InputError
@@ -57,19 +58,24 @@ class Saveable:
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file. An interrupted save leaves the old file whole."""
-        check_is_fitted(self)
-        arrays: list[np.ndarray] = []
-        document = {
-            "format": "ssdmm",
-            "format_version": FORMAT_VERSION,
-            "written_by": version("ssdmm"),
-            "model": _encode(self, arrays),
-        }
-        with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-            archive.writestr("model.json", json.dumps(document, indent=1))
-            for number, array in enumerate(arrays):
-                with archive.open(f"arrays/{number}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+        save(self, path)
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Write a fitted estimator of ssdmm, or a scikit-learn ``Pipeline`` of them, to one file."""
+    check_is_fitted(model)
+    arrays: list[np.ndarray] = []
+    document = {
+        "format": "ssdmm",
+        "format_version": FORMAT_VERSION,
+        "written_by": version("ssdmm"),
+        "model": _encode(model, arrays),
+    }
+    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr("model.json", json.dumps(document, indent=1))
+        for number, array in enumerate(arrays):
+            with archive.open(f"arrays/{number}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def load(path: PathLike) -> Any:
@@ -110,6 +116,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, dict):
         return {"dict": _encode([list(pair) for pair in value.items()], arrays)}
+    if isinstance(value, Pipeline):
+        return {"pipeline": _encode([list(step) for step in value.steps], arrays)}
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # A generator has moved on since the fit, so it cannot repeat it.
     if hasattr(value, "__array__"):
@@ -137,6 +145,8 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
             return tuple(_decode(items, archive))
         case {"dict": pairs}:
             return dict(_decode(pairs, archive))
+        case {"pipeline": steps}:
+            return Pipeline([tuple(step) for step in _decode(steps, archive)])
         case {"objects": items}:
             return np.array(_decode(items, archive), dtype=object)
         case {"array": number}:

@@ -53,13 +53,13 @@ def classifiers(
     mixture: dict[str, Any],
     network: dict[str, Any] | None = None,
     zeros: bool = False,
-    images: bool = False,
+    reduce: bool = False,
 ) -> dict[str, Any]:
     """Return the named classifiers, for ``cross_validate``.
 
     ``mixture`` holds the arguments of every mixture, ``embed`` among them; its ``method`` is that
     of the Bayesian ones. ``network`` holds those of SGS and SS. With ``zeros``, a model that
-    cannot take zeros and blanks gets them replaced. With ``images``, the mixtures get the
+    cannot take zeros and blanks gets them replaced. With ``reduce``, the mixtures get the
     features through a ``Reduction``, as in ``ImageClassifier``.
     """
     models: dict[str, Any] = {}
@@ -73,7 +73,7 @@ def classifiers(
         else:
             model = ssdmm.MixtureClassifier(**_arguments(name, mixture))
             exact = model.embed == "closure" and model.family in _TAKE_ZEROS
-            models[name] = _filled(_reduced(model, images), zeros and not exact)
+            models[name] = _filled(_reduced(model, reduce), zeros and not exact)
     return models
 
 
@@ -82,7 +82,7 @@ def clusterers(
     mixture: dict[str, Any],
     classes: int | None = None,
     zeros: bool = False,
-    images: bool = False,
+    reduce: bool = False,
 ) -> dict[str, Any]:
     """Return the mixtures among the names, to be fitted without labels.
 
@@ -94,11 +94,13 @@ def clusterers(
         model: Any = ssdmm.Mixture()
         arguments = _arguments(name, mixture)
         model.set_params(**{key: arguments[key] for key in model.get_params() if key in arguments})
+        density = not reduce and model.embed != "minmax"
         if classes:
-            density = not images and model.embed != "minmax"
             model = MatchedClusters(
-                _reduced(model.set_params(n_components=classes), images), density
+                _reduced(model.set_params(n_components=classes), reduce), density
             )
+        else:
+            model = _reduced(model, reduce)
         models[name] = _filled(model, zeros)
     return models
 

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import _safe_indexing
 
+from ssdmm.estimators.predictions import final_model
 from ssdmm.estimators.routing import fit_arguments, unseen_by
 from ssdmm.evaluation.splits import Split
 from ssdmm.files import atomic
@@ -162,20 +163,15 @@ def _test(fit: Fit, model: Any, X: Any, y: np.ndarray | None) -> None:
             fit.scores = np.eye(len(classes))[fit.predicted]
         if not np.isfinite(fit.scores).all():
             raise ValueError("the model's scores are not all finite")
-    last = _innermost(model)
+    last = final_model(model)
+    last = final_model(getattr(last, "clusterer_", last))
     fit.convergence = _convergence(last)
     if (history := getattr(last, "history_", None)) is not None:
         fit.history = pd.DataFrame(history).to_dict("list")
 
 
-def _innermost(model: Any) -> Any:
-    inner = model[-1] if isinstance(model, Pipeline) else getattr(model, "clusterer_", None)
-    return model if inner is None else _innermost(inner)
-
-
 def _convergence(model: Any) -> list[dict]:
     """Return the diagnostics of each mixture that the model holds."""
-    model = getattr(model, "classifier_", model)
     diagnostics = getattr(model, "diagnostics_", None)
     if dataclasses.is_dataclass(diagnostics):
         return [{"class": "all", "components": model.n_components_, **vars(diagnostics)}]

@@ -82,11 +82,6 @@ def prepare(data: Dataset, models: dict[str, Any], extractor: Any, progress: boo
             notes.append(
                 f"{len(found.flagged)} images have doubtful lungs and were kept: {doubtful}."
             )
-        if found.table.shape[1] > ssdmm.Reduction().above:
-            notes.append(
-                f"Any mixture gets the {found.table.shape[1]} texture features as a few "
-                "discriminant scores and principal components, learned in each training fold."
-            )
         if data.masks is not None and texture is not extractor:
             notes.append("The masks were not used: features that learn find the lungs themselves.")
     else:

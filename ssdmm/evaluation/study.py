@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from ssdmm.errors import InputError, listing
 from ssdmm.estimators.images import default_components
+from ssdmm.estimators.reduction import WIDE
 from ssdmm.evaluation import catalogue
 from ssdmm.evaluation.copies import find_copies, join
 from ssdmm.evaluation.datasets import Dataset
@@ -85,6 +86,7 @@ def benchmark(
     mixture: dict[str, Any] | None = None,
     network: dict[str, Any] | None = None,
     positive: Any = None,
+    reduce: bool = True,
     copies: bool = True,
     audits: bool = True,
     clustering: bool = True,
@@ -99,6 +101,7 @@ def benchmark(
     estimators : your own, by name. One whose ``fit`` takes ``images`` gets the image files.
     features : how images become numbers; by default ``TextureFeatures()``.
     mixture, network : arguments for every ``MixtureClassifier``, and for SGS and SS.
+    reduce : whether the mixtures see over 64 features, but not parts, through a ``Reduction``.
     copies : whether to seek near-copies and keep each family of them in one fold.
     audits : whether to add the naive split and the control outside the lungs.
     clustering : whether to fit the mixtures without labels as well.
@@ -109,16 +112,17 @@ def benchmark(
     names = catalogue.model_names(catalogue.DEFAULT_MODELS if models is None else models)
     compositional = not images and catalogue.is_compositional(mixture)
     zeros = compositional and not (np.asarray(data.X) > 0).all()
+    reduce &= images or (not compositional and np.shape(data.X)[1] > WIDE)
     if data.y is None:
         _check_unlabelled(data, [] if models is None else names, mixture)
-        chosen = catalogue.clusterers(names, mixture, zeros=zeros)
+        chosen = catalogue.clusterers(names, mixture, None, zeros, reduce)
     else:
         if len(classes := np.unique(data.y)) < 2:
             raise InputError(f"{data.source} has only the class {classes[0]}. Give it another.")
         positive = positive_class(classes, positive)
-        if images:
+        if images or reduce:
             mixture.setdefault("n_components", default_components(data.y))
-        chosen = catalogue.classifiers(names, mixture, network, zeros, images)
+        chosen = catalogue.classifiers(names, mixture, network, zeros, reduce)
     if not (chosen := chosen | dict(estimators or {})):
         raise InputError("Name at least one model.")
     asked = protocol or Protocol()
@@ -138,6 +142,11 @@ def benchmark(
     splits = _splits(protocol, data, groups)
     first = [split for split in splits if split.repeat == 0]
     notes += _remarks(asked, protocol, data, splits[0])
+    if reduce and inputs.table is not None and (width := np.shape(inputs.table)[1]) > WIDE:
+        notes.append(
+            f"Any mixture gets the {width} features as a few discriminant scores and principal "
+            "components, learned in each training fold."
+        )
     if zeros:
         filled = [name for name, model in chosen.items() if isinstance(model, Pipeline)]
         notes.append(
@@ -163,7 +172,7 @@ def benchmark(
         if outside:
             study.control = run("Control", outside, catalogue.control(), first)
     if clustering and data.y is not None:
-        unsupervised = catalogue.clusterers(names, mixture, len(results.classes), zeros, images)
+        unsupervised = catalogue.clusterers(names, mixture, len(results.classes), zeros, reduce)
         if unsupervised:
             study.clustering = run("Clustering", inputs, unsupervised, first)
     return study

@@ -20,11 +20,12 @@ class Embedding:
 
     @classmethod
     def fit(
-        cls, rows: np.ndarray, embed: str, support: Support, scale: np.ndarray
+        cls, rows: np.ndarray, embed: str, support: Support, scale: np.ndarray, clusters: int = 1
     ) -> tuple[Self, np.ndarray]:
         """Learn the chain for ``embed`` and a family's ``support``; also return the mapped rows.
 
-        ``minmax`` takes its range from the rows of ``scale``.
+        ``minmax`` takes its range from the rows of ``scale``. Whitening allows for up to so many
+        ``clusters``, except for normal components, which can take any shape.
         """
         steps: list[maps.Map] = []
 
@@ -40,8 +41,9 @@ class Embedding:
         if embed in ("logratio", "whiten") or support == "logratio":
             if embed != "whiten":
                 add(maps.LogRatios())
-            add(maps.Whiten.fit(rows))
-            if support in ("simplex", "positive"):
+            independent = support in ("simplex", "positive")
+            add(maps.Whiten.fit(rows, clusters if independent else 1))
+            if independent:
                 add(maps.Softmax() if support == "simplex" else maps.Softplus())
         elif support == "positive":
             add(maps.Ratios(int(rows.mean(0).argmax())))

@@ -10,6 +10,8 @@ from typing import Protocol, Self
 import numpy as np
 from scipy import linalg, special
 
+from ssdmm.models.pilot import TIGHTEST, cluster_centres
+
 type Mapped = tuple[np.ndarray, np.ndarray | float]
 
 # Whitened features have this standard deviation, which puts them well inside the simplex.
@@ -90,12 +92,23 @@ class Whiten:
     matrix: np.ndarray
 
     @classmethod
-    def fit(cls, rows: np.ndarray) -> Self:
+    def fit(cls, rows: np.ndarray, most_clusters: int = 1) -> Self:
+        """Whiten the spread within up to ``most_clusters`` clusters.
+
+        Whitening all rows together would squash each cluster along the line that separates them,
+        into a shape that a component with independent parts cannot take.
+        """
         from sklearn.covariance import ledoit_wolf
 
         mean, sd = rows.mean(0), np.maximum(rows.std(0), np.finfo(float).tiny ** 0.25)
-        values, vectors = np.linalg.eigh(ledoit_wolf((rows - mean) / sd, assume_centered=True)[0])
-        root = (vectors / np.sqrt(np.maximum(values, 1e-8))) @ vectors.T
+        z = (rows - mean) / sd
+        centres = cluster_centres(z, most_clusters)
+        spread = z if centres is None else z - centres
+        own = np.ones(len(sd)) if centres is None else np.sqrt(spread.var(0) + TIGHTEST)
+        values, vectors = np.linalg.eigh(ledoit_wolf(spread / own, assume_centered=True)[0])
+        root = (vectors / np.sqrt(np.maximum(values, 1e-8))) @ vectors.T / own[:, None]
+        if centres is not None:
+            root /= np.sqrt((z @ root).var(0).mean())
         return cls(mean, SPREAD * root / sd[:, None])
 
     def forward(self, rows: np.ndarray) -> Mapped:

@@ -82,6 +82,29 @@ def test_an_unlabelled_table_is_clustered_with_the_options_given(run):
     np.testing.assert_array_equal(got.label, got[["p_0", "p_1"]].to_numpy().argmax(axis=1))
 
 
+def test_a_wide_table_of_features_is_reduced_for_every_command(run):
+    rng, labels = np.random.default_rng(0), np.arange(160) % 2
+    table = pd.DataFrame(rng.normal(size=(160, 200)) + 0.5 * labels[:, None]).add_prefix("f")
+    table.to_csv("bare.csv", index=False)
+    table.assign(label=labels, split=["train"] * 100 + ["test"] * 60).to_csv("w.csv", index=False)
+    assert "Reducing the 200" in run("fit w.csv --embed whiten --method laplace --out m").err
+    run("predict m w.csv --class-prior uniform --out p.csv")
+    got = pd.read_csv("p.csv")[100:]
+    assert np.mean(got.label == labels[100:]) > 0.9 and (got.lower_1 <= got.p_1).all()
+
+    run("fit bare.csv --embed whiten --method ml --components 2 --out m")
+    run("predict m bare.csv --out p.csv")
+    assert abs(np.mean(pd.read_csv("p.csv").label == labels) - 0.5) > 0.4
+    for name, column, least in (("w", "accuracy", 0.9), ("bare", "log_density", -20)):
+        run(f"benchmark {name}.csv --embed whiten --models SSDMM-ML --repeats 1 --jobs 1 --out b")
+        assert pd.read_csv("b/results.csv")[column].item() > least
+
+    table.assign(f7=table.f7.mask(table.index == 3)).to_csv("gap.csv", index=False)
+    assert "row 5, column f7" in run("predict m gap.csv --out p.csv", 1).err
+    run(f"fit bare.csv --embed whiten --no-reduce --family gaussian --out m {QUICK}")
+    assert ssdmm.load("m").columns_ == list(table)
+
+
 def test_only_training_rows_are_fitted(run):
     table = pd.read_csv("sediments.csv").assign(split=["Train"] * 100 + ["test"] * 50)
     table.assign(kind=table.kind.where(table.split == "Train")).to_csv("s.csv", index=False)

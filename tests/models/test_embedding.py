@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
 
 import ssdmm
 from ssdmm.models.embedding import Embedding
@@ -46,6 +48,18 @@ def test_one_gaussian_and_one_dirichlet_agree_with_scipy():
     fitted = ssdmm.Mixture("dirichlet", 1, "ml").fit(SHARES)
     dirichlet = stats.dirichlet(fitted.idata_.posterior["alpha"].values.ravel())
     np.testing.assert_allclose(fitted.score_samples(100 * SHARES), dirichlet.logpdf(SHARES.T))
+
+
+@pytest.mark.parametrize(
+    ("family", "components"), [("ssd", 3), ("ssd", "auto"), ("dirichlet", 3), ("gamma", 3)]
+)
+def test_whitening_keeps_clusters_in_many_columns_apart_in_any_units(family, components):
+    rows, truth = make_blobs(400, 12, centers=3, random_state=0)
+    mixture = ssdmm.Mixture(family, components, "ml", "whiten", max_components=4, n_init=3)
+    assert adjusted_rand_score(truth, mixture.fit_predict(rows)) > 0.95
+    units = np.geomspace(1e-3, 1e5, 12)
+    expected = mixture.score(rows) - np.log(units).sum()
+    assert mixture.fit(rows * units).score(rows * units) == pytest.approx(expected, abs=1e-3)
 
 
 def test_minmax_keeps_new_rows_inside_the_simplex():

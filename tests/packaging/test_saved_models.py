@@ -33,11 +33,12 @@ def altered(tmp_path, change):
 
 
 def test_the_current_format_has_a_fixture_of_each_kind():
-    kinds = {
-        json.loads(zipfile.ZipFile(path).read("model.json"))["model"]["class"]
+    models = (
+        json.loads(zipfile.ZipFile(path).read("model.json"))["model"]
         for path in FIXTURES.glob(f"format-{FORMAT_VERSION}/*.ssdmm")
-    }
-    assert kinds == {"Mixture", "MixtureClassifier", "ImageClassifier", "SGSClassifier"}
+    )
+    kinds = {model.get("class") or next(iter(model)) for model in models}
+    assert kinds == {"Mixture", "MixtureClassifier", "ImageClassifier", "SGSClassifier", "pipeline"}
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -55,7 +56,7 @@ def test_an_old_model_predicts_as_it_did_and_identically_after_another_save(path
     if "densities" in then:
         np.testing.assert_allclose(model.score_samples(inputs), then["densities"], rtol=1e-7)
         np.testing.assert_array_equal(model.predict(inputs), then["labels"])
-    model.save(tmp_path / "again")
+    ssdmm.save(model, tmp_path / "again")
     np.testing.assert_array_equal(ssdmm.load(tmp_path / "again").predict_proba(inputs), now)
 
 
