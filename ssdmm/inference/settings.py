@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 METHODS = ("nuts", "gibbs", "ml", "laplace")
@@ -48,10 +49,11 @@ def computing() -> Iterator[None]:
     """A block of compiled work: BLAS keeps to one thread, and an interrupt stays an interrupt.
 
     BLAS's own threads only slow down matrices this small, and Numba wraps an interrupt that
-    arrives during a call in another error.
+    arrives during a call in another error. Searches try points that overflow and reject them, so
+    NumPy need not warn of those.
     """
     try:
-        with _libraries().limit(limits=1):
+        with _libraries().limit(limits=1), np.errstate(invalid="ignore", over="ignore"):
             yield
     except Exception as error:
         if isinstance(error.__cause__, KeyboardInterrupt):

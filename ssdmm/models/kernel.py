@@ -37,6 +37,9 @@ class Kernel(NamedTuple):
 
 
 KERNELS: dict[type[Spec], Kernel] = {}
+# A log density is a difference of large terms. Past this size it is mostly rounding error, which
+# an optimiser would climb, so ``log_prior`` rules such parameters out.
+LARGEST_TERM = 1e14
 
 
 def _dispatch(name: str) -> Any:

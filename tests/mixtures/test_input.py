@@ -75,6 +75,16 @@ def test_awkward_tables_give_a_finite_fit(rows, method):
     assert all(np.isfinite(draws).all() for draws in mixture.idata_.posterior.values())
 
 
+@pytest.mark.parametrize("family", ["ssd", "scaled-dirichlet", "gamma"])
+@pytest.mark.parametrize("outlier", [1e4, 1e6, 1e12])
+def test_maximum_likelihood_does_not_climb_rounding_errors(family, outlier):
+    rows = np.random.default_rng(0).normal(size=(600, 5))
+    rows[0, 0] = outlier
+    scores = ssdmm.Mixture(family, method="ml", embed="whiten").fit(rows).score_samples(rows[1:])
+    truth = -(rows[1:] ** 2 + np.log(2 * np.pi)).sum(1).mean() / 2
+    assert truth - np.log(outlier) < scores.mean() < truth + 0.5
+
+
 def parameters(mixture):
     return {name: draws.values[0, 0] for name, draws in mixture.idata_.posterior.items()}
 

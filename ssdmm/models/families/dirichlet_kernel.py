@@ -16,7 +16,7 @@ import math
 import numpy as np
 
 from ssdmm.models.compiled import digamma, exp_negative, log_positive, normalise_logs, softplus
-from ssdmm.models.kernel import KERNELS, Kernel, Spec
+from ssdmm.models.kernel import KERNELS, LARGEST_TERM, Kernel, Spec
 from ssdmm.models.rows import ABSENT, PRESENT, ZERO, Rows
 
 OFFSET = 0.5
@@ -80,6 +80,9 @@ def log_prior(spec: Spec, k: int, table: np.ndarray, strength: float) -> float:
         value += hyper[PRESENCE_IN, d] * table[LOG_IN, d]
         value += hyper[PRESENCE_OUT, d] * table[LOG_OUT, d]
         penalty += spec.floor[d] * table[ALPHA, d] / (a * a)
+        size = abs(table[LOG_ALPHA, d]) + (1.0 - table[LOG_LAM, d]) / a
+        if table[ALPHA, d] * size > LARGEST_TERM:
+            return -np.inf
     if spec.layout[0]:
         value += math.log(hyper.shape[1])  # From centring mu.
     value += hyper[A_SHAPE, 0] * table[SCALARS, LOG_SCALE] - hyper[A_RATE, 0] * a

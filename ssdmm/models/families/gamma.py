@@ -8,7 +8,7 @@ import numpy as np
 
 from ssdmm.models.compiled import digamma
 from ssdmm.models.families.base import Family, Linked
-from ssdmm.models.kernel import KERNELS, Kernel, Spec
+from ssdmm.models.kernel import KERNELS, LARGEST_TERM, Kernel, Spec
 from ssdmm.models.priors import Resolved, Variable, log_gamma_draws
 from ssdmm.models.rows import Rows, pack
 
@@ -94,6 +94,8 @@ def log_prior(spec: Spec, k: int, table: np.ndarray, strength: float) -> float:
         value += strength * (hyper[0, d] * table[LOG_SHAPE, d] - hyper[1, d] * table[SHAPE, d])
         value += strength * (hyper[2, d] * table[LOG_RATE, d] - hyper[3, d] * table[RATE, d])
         value -= spec.floor[d] * table[SHAPE, d]
+        if table[SHAPE, d] * (abs(table[LOG_SHAPE, d]) + abs(table[LOG_RATE, d])) > LARGEST_TERM:
+            return -np.inf
     return value
 
 
