@@ -42,7 +42,8 @@ def folder(side, count, changes=()):
 def decoded(images, side):
     pixels._decode.cache_clear()
     paths, labels = zip(*(images.dataset.samples[i] for i in images.indices), strict=True)
-    return np.stack([pixels.read_square(path, side) for path in paths]), np.array(labels)
+    squares = pixels.read_squares(paths, side, {}, torch.get_num_threads())
+    return np.stack(list(squares)), np.array(labels)
 
 
 def usual_training(count, epochs, workers):

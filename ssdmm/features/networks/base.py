@@ -168,8 +168,10 @@ class NetworkEstimator(BaseEstimator):
         return Extraction(table, skipped, {})
 
     def _read(self, images: Sequence, side: int, skipped: dict[int, str]) -> Any:
+        import torch
+
         bar = progress_bar(images, "Reading images", show=self.progress)
-        return read_squares(bar, side, skipped)
+        return read_squares(bar, side, skipped, torch.get_num_threads())
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.Generator):

@@ -1,7 +1,10 @@
 """Images as the networks see them: small squares of bytes, each decoded once."""
 
 import functools
+import itertools
+import warnings
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,6 +15,7 @@ from ssdmm.features.readers import Source, Unusable, is_path, read_image
 from ssdmm.features.resampling import resize
 
 REMEMBERED = 16384
+_BATCH, _MOST_THREADS = 64, 8
 
 
 def square(image: np.ndarray, side: int) -> np.ndarray:
@@ -47,11 +51,23 @@ def read_square(image: Source, side: int) -> np.ndarray:
 
 
 def read_squares(
-    images: Iterable[Source], side: int, skipped: dict[int, str]
+    images: Iterable[Source], side: int, skipped: dict[int, str], threads: int
 ) -> Iterator[np.ndarray]:
     """Yield the usable images, and note in ``skipped`` the position and fault of each other."""
-    for position, image in enumerate(images):
+
+    def attempt(image: Source) -> np.ndarray | str:
         try:
-            yield read_square(image, side)
+            return read_square(image, side)
         except Unusable as error:
-            skipped[position] = error.reason
+            return error.reason
+
+    with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+        for first, batch in enumerate(itertools.batched(images, _BATCH)):
+            # The readers silence warnings, which threads would undo in the wrong order.
+            with warnings.catch_warnings(action="ignore"):
+                results = list(pool.map(attempt, batch))
+            for position, result in enumerate(results, first * _BATCH):
+                if isinstance(result, str):
+                    skipped[position] = result
+                else:
+                    yield result
