@@ -103,11 +103,6 @@ def fit(
     if dataset.kind == "images":
         dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=lungs)
         outputs.check_overlays(overlays, dataset, estimator)
-        if dataset.masks is not None and all(dataset.masks):
-            say(
-                "The model will need masks to predict. For one that finds the lungs itself, give "
-                + ("no --masks." if masks else "--lungs learned.")
-            )
 
     with evaluation.workers(scheduler, jobs):
         _fit(estimator, dataset, copies, options.is_composition(embed))
@@ -116,6 +111,11 @@ def fit(
             outputs.report_images(dataset, estimator.skipped_, estimator.flagged_)
         if overlays:
             outputs.write_overlays(dataset, estimator.skipped_, estimator, overlays)
+    if getattr(estimator, "own_masks_", False):
+        say(
+            "The model will need masks to predict. For one that finds the lungs itself, give "
+            + ("no --masks." if masks else "--lungs learned.")
+        )
     show(getattr(estimator, "name", None) or final_model(estimator))
     show(f"Wrote the model to {out}.")
 
