@@ -269,7 +269,8 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
             for mixture in self.mixtures_:
                 values, jacobian = mixture.embedding_.forward(rows[at])
                 by_class.append(mixture._posterior.evaluate(values)[0] + jacobian)
-            scores = np.stack(by_class, axis=-1)
+            # With each class contiguous in memory, sums over the few classes run in long loops.
+            scores = np.moveaxis(np.stack(by_class), 0, -1)
             draws, estimate = np.exp(self._bayes(scores)), np.exp(self._bayes(log_mean(scores)))
             return credible(draws.mT, estimate.T, ends)
 

@@ -356,5 +356,6 @@ class Mixture(DensityMixin, MixtureBase):
 
 def credible(draws: np.ndarray, estimate: np.ndarray, ends: list[float]) -> np.ndarray:
     """Intervals ``(row, K, 2)`` from draws ``(draw, K, row)``, widened to hold the estimate."""
-    lower, upper = np.quantile(np.ascontiguousarray(draws.T), ends, axis=-1)
+    # A vectorised sort is quicker than the partitions that np.quantile would need without it.
+    lower, upper = np.quantile(np.sort(np.ascontiguousarray(draws.T)), ends, axis=-1)
     return np.stack([np.minimum(lower, estimate.T), np.maximum(upper, estimate.T)], axis=-1)
