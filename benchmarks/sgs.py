@@ -31,10 +31,10 @@ class Study:
 
 DINOV2, RESNET = {"backbone": "facebook/dinov2-small"}, {"backbone": "timm/resnet18.a1_in1k"}
 STUDIES = {
-    "squeezenet-by-group": Study("group", 5, 1, widths=True),
-    "squeezenet-by-family": Study("family", 5, 1),
-    "squeezenet-by-image": Study("image", 5, 1),
-    "squeezenet-unaugmented": Study("group", 5, 1, {"augment": False}),
+    "squeezenet-by-group": Study("group", 10, 3, widths=True),
+    "squeezenet-by-family": Study("family", 10, 1),
+    "squeezenet-by-image": Study("image", 10, 3),
+    "squeezenet-unaugmented": Study("group", 10, 1, {"augment": False}),
     "dinov2-by-image": Study("image", 10, 10, DINOV2),
     "dinov2-by-group": Study("group", 10, 10, DINOV2),
     "dinov2-by-family": Study("family", 10, 10, DINOV2),
