@@ -1,12 +1,24 @@
-"""Tasks for joblib's workers."""
+"""Running tasks side by side: in threads, or in joblib's workers."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import joblib
+
+
+def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> list[R]:
+    """Map a function that frees the GIL; an interrupt drops the items not yet begun."""
+    if cores == 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(cores)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def delayed(function: Callable) -> Callable:

@@ -66,11 +66,10 @@ def mixtures(data: "Dataset", settings: dict[str, Any], reduce: bool, **decision
 
     import ssdmm
     from ssdmm.estimators.images import default_components
-    from ssdmm.estimators.reduction import WIDE
+    from ssdmm.estimators.reduction import is_wide
 
     images = data.kind == "images"
-    wide = not images and reduce and data.X.shape[1] > WIDE
-    wide &= not is_composition(settings.get("embed"))
+    wide = reduce and not images and is_wide(data.X, is_composition(settings.get("embed")))
     model: Any
     if data.y is None:
         refuse(f"{data.source} has no labels (name their column with --label)", **decision)

@@ -16,7 +16,7 @@ from ssdmm.estimators.checks import check_values, labelled
 from ssdmm.estimators.storage import Saveable
 from ssdmm.folds import inner_folds
 
-WIDE = 64  # Past this many features, a mixture has more parameters than it can learn well.
+_WIDE = 64  # Past this many features, a mixture has more parameters than it can learn well.
 _FOLDS = 5
 _CLIP = 4.0  # standard deviations; one wild feature must not decide the class
 _LANDMARKS = 1000
@@ -52,7 +52,7 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         "machine_",
     )
 
-    def __init__(self, n_components: int = 2, above: int = WIDE) -> None:
+    def __init__(self, n_components: int = 2, above: int = _WIDE) -> None:
         self.n_components = n_components
         self.above = above
 
@@ -122,6 +122,11 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
         distance = np.log(np.einsum("ij,ij->i", z, z) / z.shape[1] + 1e-6) / 2
         rows = np.c_[scores, z @ self.axes_, distance]
         return pd.DataFrame(rows, X.index, self.names_) if isinstance(X, pd.DataFrame) else rows
+
+
+def is_wide(table: Any, compositional: bool) -> bool:
+    """Tell whether a mixture should see a table through a ``Reduction``; parts never do."""
+    return not compositional and np.shape(table)[1] > _WIDE
 
 
 def _kernel(z: np.ndarray, landmarks: np.ndarray) -> np.ndarray:

@@ -94,11 +94,10 @@ def clusterers(
         model: Any = ssdmm.Mixture()
         arguments = _arguments(name, mixture)
         model.set_params(**{key: arguments[key] for key in model.get_params() if key in arguments})
-        density = not reduce and model.embed != "minmax"
         if classes:
-            model = MatchedClusters(
-                _reduced(model.set_params(n_components=classes), reduce), density
-            )
+            density = not reduce and model.embed != "minmax"
+            model.set_params(n_components=classes)
+            model = MatchedClusters(_reduced(model, reduce), density)
         else:
             model = _reduced(model, reduce)
         models[name] = _filled(model, zeros)

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from ssdmm.errors import InputError, listing
 from ssdmm.estimators.images import default_components
-from ssdmm.estimators.reduction import WIDE
+from ssdmm.estimators.reduction import is_wide
 from ssdmm.evaluation import catalogue
 from ssdmm.evaluation.copies import find_copies, join
 from ssdmm.evaluation.datasets import Dataset
@@ -112,7 +112,7 @@ def benchmark(
     names = catalogue.model_names(catalogue.DEFAULT_MODELS if models is None else models)
     compositional = not images and catalogue.is_compositional(mixture)
     zeros = compositional and not (np.asarray(data.X) > 0).all()
-    reduce &= images or (not compositional and np.shape(data.X)[1] > WIDE)
+    reduce &= images or is_wide(data.X, compositional)
     if data.y is None:
         _check_unlabelled(data, [] if models is None else names, mixture)
         chosen = catalogue.clusterers(names, mixture, None, zeros, reduce)
@@ -142,7 +142,8 @@ def benchmark(
     splits = _splits(protocol, data, groups)
     first = [split for split in splits if split.repeat == 0]
     notes += _remarks(asked, protocol, data, splits[0])
-    if reduce and inputs.table is not None and (width := np.shape(inputs.table)[1]) > WIDE:
+    if reduce and inputs.table is not None and is_wide(inputs.table, compositional):
+        width = np.shape(inputs.table)[1]
         notes.append(
             f"Any mixture gets the {width} features as a few discriminant scores and principal "
             "components, learned in each training fold."

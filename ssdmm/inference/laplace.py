@@ -3,9 +3,10 @@
 import numpy as np
 
 from ssdmm.inference.atlas import Atlas
-from ssdmm.inference.settings import Settings, in_threads
+from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
 from ssdmm.progress import progress_bar
+from ssdmm.tasks import in_threads
 
 _BATCH = 50
 

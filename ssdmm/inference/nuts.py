@@ -10,9 +10,10 @@ import nutpie
 from ssdmm.inference.atlas import Atlas, warped
 from ssdmm.inference.native import native_model
 from ssdmm.inference.runs import Effort, Run, overdispersed
-from ssdmm.inference.settings import Settings, in_threads
+from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
 from ssdmm.progress import progress_bar
+from ssdmm.tasks import in_threads
 
 # The coordinates come whitened, so warm-up has little left to learn.
 TUNE = 150

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from ssdmm.inference.settings import in_threads
 from ssdmm.models.families.base import Conjugate
 from ssdmm.models.target import Target
+from ssdmm.tasks import in_threads
 
 type Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 

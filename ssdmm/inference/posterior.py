@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from ssdmm.inference.gibbs_updates import categories
-from ssdmm.inference.settings import computing, in_threads
+from ssdmm.inference.settings import computing
 from ssdmm.models import kernel
 from ssdmm.models.families.base import Linked
 from ssdmm.models.target import Target
+from ssdmm.tasks import in_threads
 
 # The most draws times components times rows that one thread holds.
 _ENTRIES = 4_000_000

@@ -1,7 +1,6 @@
 """What a fit is asked to do, and the threads that it may use."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -24,17 +23,6 @@ class Settings:
     cores: int = 1
     progress: bool = False
     patience: float = 0.0
-
-
-def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> list[R]:
-    """Map a function that frees the GIL; an interrupt drops the items not yet begun."""
-    if cores == 1:
-        return [function(item) for item in items]
-    pool = ThreadPoolExecutor(cores)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @cache

@@ -98,16 +98,14 @@ class Whiten:
         Whitening all rows together would squash each cluster along the line that separates them,
         into a shape that a component with independent parts cannot take.
         """
-        from sklearn.covariance import ledoit_wolf
-
         mean, sd = rows.mean(0), np.maximum(rows.std(0), np.finfo(float).tiny ** 0.25)
         z = (rows - mean) / sd
-        centres = cluster_centres(z, most_clusters)
-        spread = z if centres is None else z - centres
-        own = np.ones(len(sd)) if centres is None else np.sqrt(spread.var(0) + TIGHTEST)
-        values, vectors = np.linalg.eigh(ledoit_wolf(spread / own, assume_centered=True)[0])
-        root = (vectors / np.sqrt(np.maximum(values, 1e-8))) @ vectors.T / own[:, None]
-        if centres is not None:
+        if (centres := cluster_centres(z, most_clusters)) is None:
+            root = _decorrelating(z)
+        else:
+            spread = z - centres
+            own = np.sqrt(spread.var(0) + TIGHTEST)
+            root = _decorrelating(spread / own) / own[:, None]
             root /= np.sqrt((z @ root).var(0).mean())
         return cls(mean, SPREAD * root / sd[:, None])
 
@@ -116,6 +114,14 @@ class Whiten:
 
     def inverse(self, rows: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.matrix.T, rows.T).T + self.mean
+
+
+def _decorrelating(z: np.ndarray) -> np.ndarray:
+    """The inverse square root of the shrunk covariance of standardised rows."""
+    from sklearn.covariance import ledoit_wolf
+
+    values, vectors = np.linalg.eigh(ledoit_wolf(z, assume_centered=True)[0])
+    return (vectors / np.sqrt(np.maximum(values, 1e-8))) @ vectors.T
 
 
 @dataclass(frozen=True)

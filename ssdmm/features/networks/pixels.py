@@ -4,7 +4,6 @@ import functools
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ import numpy as np
 from ssdmm.features.cache import content_key
 from ssdmm.features.readers import Source, Unusable, is_path, read_image
 from ssdmm.features.resampling import resize
+from ssdmm.tasks import in_threads
 
 REMEMBERED = 16384
 _BATCH, _MOST_THREADS = 64, 8
@@ -61,13 +61,12 @@ def read_squares(
         except Unusable as error:
             return error.reason
 
-    with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
-        for first, batch in enumerate(itertools.batched(images, _BATCH)):
-            # The readers silence warnings, which threads would undo in the wrong order.
-            with warnings.catch_warnings(action="ignore"):
-                results = list(pool.map(attempt, batch))
-            for position, result in enumerate(results, first * _BATCH):
-                if isinstance(result, str):
-                    skipped[position] = result
-                else:
-                    yield result
+    for number, batch in enumerate(itertools.batched(images, _BATCH)):
+        # The readers silence warnings, which threads would undo in the wrong order.
+        with warnings.catch_warnings(action="ignore"):
+            results = in_threads(attempt, batch, min(threads, _MOST_THREADS))
+        for position, result in enumerate(results, number * _BATCH):
+            if isinstance(result, str):
+                skipped[position] = result
+            else:
+                yield result
