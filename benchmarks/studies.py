@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from ssdmm.data.datasets import Dataset
 from ssdmm.evaluation import benchmark, workers, write_report
 from ssdmm.evaluation.audits import findings
-from ssdmm.evaluation.datasets import Dataset
 from ssdmm.files import cache_folder
 
 

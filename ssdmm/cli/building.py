@@ -9,7 +9,7 @@ from ssdmm.cli.options import given, is_composition, refuse
 from ssdmm.errors import InputError
 
 if TYPE_CHECKING:
-    from ssdmm.evaluation.datasets import Dataset
+    from ssdmm.data.datasets import Dataset
 
 _TEXTURE_SETS = {"glcm": "default", "default": "default", "paper": "paper"}
 

@@ -13,7 +13,7 @@ from ssdmm.cli.options import given, refuse
 from ssdmm.errors import InputError
 
 if TYPE_CHECKING:
-    from ssdmm.evaluation.datasets import Dataset
+    from ssdmm.data.datasets import Dataset
 
 
 def fit(

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from ssdmm.cli.building import texture_of
 from ssdmm.cli.messages import say, show
 from ssdmm.cli.options import refuse
+from ssdmm.data.tables import check_writable
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.tables import check_writable
 from ssdmm.files import atomic
 from ssdmm.progress import progress_bar
 
 if TYPE_CHECKING:
-    from ssdmm.evaluation.datasets import Dataset
+    from ssdmm.data.datasets import Dataset
 
 
 def check_output(out: Path, data: "Dataset", *inputs: Path) -> None:

@@ -12,7 +12,7 @@ from ssdmm.errors import InputError, listing
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ssdmm.evaluation.datasets import Dataset
+    from ssdmm.data.datasets import Dataset
 
 
 def predict(
@@ -47,7 +47,7 @@ def predict(
     import ssdmm
     from ssdmm import evaluation
     from ssdmm.cli import building, outputs
-    from ssdmm.evaluation.datasets import is_table_file
+    from ssdmm.data.datasets import is_table_file
 
     estimator = building.load_model(model, jobs)
     building.change_decision(estimator, class_prior, threshold, positive)

@@ -1,12 +1,13 @@
 from .cluster import workers as workers
 from .copies import find_copies as find_copies
 from .copies import find_families as find_families
-from .datasets import Dataset as Dataset
-from .datasets import load_dataset as load_dataset
-from .examples import simulated_films as simulated_films
-from .examples import simulated_sediments as simulated_sediments
-from .examples import texture_patches as texture_patches
-from .fetch import fetch_pneumonia_mnist as fetch_pneumonia_mnist
+from .data import Dataset as Dataset
+from .data import fetch_pneumonia_mnist as fetch_pneumonia_mnist
+from .data import load_dataset as load_dataset
+from .data import simulated_films as simulated_films
+from .data import simulated_sediments as simulated_sediments
+from .data import texture_patches as texture_patches
+from .data import write_table as write_table
 from .fitting import Variant as Variant
 from .harness import cross_validate as cross_validate
 from .metrics import positive_class as positive_class
@@ -19,4 +20,3 @@ from .splits import hold_out as hold_out
 from .splits import k_fold as k_fold
 from .study import Study as Study
 from .study import benchmark as benchmark
-from .tables import write_table as write_table

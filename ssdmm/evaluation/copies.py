@@ -12,9 +12,9 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 from ssdmm import features
+from ssdmm.data.datasets import Dataset
 from ssdmm.errors import InputError
 from ssdmm.evaluation import matching
-from ssdmm.evaluation.datasets import Dataset
 from ssdmm.evaluation.harness import fingerprint
 from ssdmm.evaluation.splits import group_codes
 from ssdmm.features.cache import cached

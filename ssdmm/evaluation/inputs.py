@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import ssdmm
+from ssdmm.data.datasets import Dataset
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.datasets import Dataset
 from ssdmm.evaluation.fitting import FoldFeatures, Variant
 from ssdmm.evaluation.harness import cross_validate
 from ssdmm.evaluation.results import Results

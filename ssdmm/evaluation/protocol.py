@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from ssdmm.data.datasets import Dataset
 from ssdmm.errors import InputError
-from ssdmm.evaluation.datasets import Dataset
 from ssdmm.evaluation.splits import Split, given_split, hold_out, k_fold, most_folds
 
 FOLDS = REPEATS = 10

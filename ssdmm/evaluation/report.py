@@ -13,12 +13,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ssdmm import plots
+from ssdmm.data.tables import write_table
 from ssdmm.evaluation import audits
 from ssdmm.evaluation.fitting import Variant
 from ssdmm.evaluation.metrics import METRICS
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.study import Study
-from ssdmm.evaluation.tables import write_table
 from ssdmm.files import PathLike, atomic
 
 TABLES = ("results", "runs", "folds", "predictions", "comparisons", "convergence", "copies")

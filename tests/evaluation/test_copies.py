@@ -5,8 +5,8 @@ from PIL import Image
 from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score
 
+from ssdmm.data.datasets import Dataset
 from ssdmm.evaluation import find_copies, find_families, load_dataset
-from ssdmm.evaluation.datasets import Dataset
 
 
 def images(pictures, y=None):

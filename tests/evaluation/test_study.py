@@ -13,10 +13,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from ssdmm import InputError
 from ssdmm.cli import main
+from ssdmm.data.datasets import Dataset
 from ssdmm.evaluation import Protocol, benchmark, load_dataset, write_report
 from ssdmm.evaluation.audits import findings
 from ssdmm.evaluation.catalogue import DEFAULT_MODELS
-from ssdmm.evaluation.datasets import Dataset
 from ssdmm.evaluation.references import FilledParts, MatchedClusters
 from ssdmm.features import TextureFeatures, read_image
 

@@ -12,12 +12,13 @@ import ssdmm
 PACKAGE = Path(ssdmm.__file__).parent
 MAY_IMPORT = {
     "features": set(),
+    "data": {"features"},
     "models": set(),
     "inference": {"models"},
-    "estimators": {"models", "inference", "features"},
-    "plots": {"models", "inference", "features", "estimators"},
-    "evaluation": {"models", "inference", "features", "estimators", "plots"},
-    "cli": {"models", "inference", "features", "estimators", "plots", "evaluation"},
+    "estimators": {"models", "inference", "features", "data"},
+    "plots": {"models", "inference", "features", "data", "estimators"},
+    "evaluation": {"models", "inference", "features", "data", "estimators", "plots"},
+    "cli": {"models", "inference", "features", "data", "estimators", "plots", "evaluation"},
 }
 
 

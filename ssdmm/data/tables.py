@@ -15,9 +15,9 @@ import pyarrow
 import python_calamine
 import xlsxwriter
 
+from ssdmm.data.layout import HEAD, TEXT, Rows, column_names, find_data
+from ssdmm.data.numerals import is_number
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.layout import HEAD, TEXT, Rows, column_names, find_data
-from ssdmm.evaluation.numerals import is_number
 from ssdmm.files import PathLike, atomic
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

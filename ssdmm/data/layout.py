@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from ssdmm.data.numerals import LIMIT, MISSING, is_number
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.numerals import LIMIT, MISSING, is_number
 
 TEXT = "string[pyarrow]"
 HEAD = 100  # Rows searched for the separator and the header.

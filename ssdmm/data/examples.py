@@ -6,7 +6,7 @@ import skimage.data
 from scipy.ndimage import gaussian_filter
 from skimage.util import view_as_blocks
 
-from ssdmm.evaluation.datasets import Dataset
+from ssdmm.data.datasets import Dataset
 
 _SEDIMENTS = {  # Weight, lam and a of each kind of sediment, over these parts.
     "beach": (0.40, [0.62, 0.17, 0.07, 0.10, 0.04], 0.9),

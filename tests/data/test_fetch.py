@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from ssdmm import InputError
-from ssdmm.evaluation import fetch
+from ssdmm.data import fetch
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (7, 28, 28), dtype=np.uint8)
 LABELS = np.array([[0], [1], [1], [0], [1], [1], [0]], dtype=np.uint8)

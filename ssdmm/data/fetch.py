@@ -9,9 +9,9 @@ import pandas as pd
 import pooch
 from PIL import Image
 
+from ssdmm.data.datasets import Dataset, load_dataset
+from ssdmm.data.tables import write_table
 from ssdmm.errors import InputError
-from ssdmm.evaluation.datasets import Dataset, load_dataset
-from ssdmm.evaluation.tables import write_table
 from ssdmm.files import atomic, cache_folder
 from ssdmm.progress import progress_bar
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from ssdmm.data.numerals import NumberReader, refuse_cells, share_numeric
+from ssdmm.data.tables import Table
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.numerals import NumberReader, refuse_cells, share_numeric
-from ssdmm.evaluation.tables import Table
 
 _IDENTIFIER = re.compile(
     r"(.* )?(id|code|index|idx|key|nr)|id .*|.+ (no|num|number|name)|no\.|#|unnamed: \d+"

@@ -12,10 +12,10 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from ssdmm.data import folders, parts
+from ssdmm.data.numerals import NumberReader
+from ssdmm.data.tables import TABLE_SUFFIXES, Table, fold, read_table
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation import folders, parts
-from ssdmm.evaluation.numerals import NumberReader
-from ssdmm.evaluation.tables import TABLE_SUFFIXES, Table, fold, read_table
 from ssdmm.files import PathLike
 
 _FILE = ("file", "filename", "filepath", "path", "image", "image path")

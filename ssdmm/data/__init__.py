@@ -1,0 +1,1 @@
+"""Tables, manifests and image folders as users keep them, and example data."""
