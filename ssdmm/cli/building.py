@@ -78,7 +78,7 @@ def mixtures(data: "Dataset", settings: dict[str, Any], reduce: bool, **decision
         if images or wide:
             settings = {"embed": "whiten", "n_components": default_components(data.y)} | settings
         classes = sorted(set(data.y.tolist()))
-        model = ssdmm.MixtureClassifier(**settings, **_decision(classes, **decision))
+        model = ssdmm.MixtureClassifier(**settings, **decision_settings(classes, **decision))
     if not wide:
         return model
     say(f"Reducing the {data.X.shape[1]} features to a few; --no-reduce models them all, slowly.")
@@ -93,10 +93,14 @@ def change_decision(
 
     decision = given(class_prior=class_prior, threshold=threshold, positive=positive)
     inner = final_model(model)
+    if not hasattr(inner, "threshold"):
+        refuse("The model is not a classifier", **decision)
     if not hasattr(inner, "class_prior"):
-        refuse("The model is not a mixture classifier", **decision)
-    elif decision:
-        inner.set_params(**_decision(inner.classes_, **{"positive": inner.positive} | decision))
+        refuse("The model is not a mixture classifier", class_prior=class_prior)
+    if decision:
+        inner.set_params(
+            **decision_settings(inner.classes_, **{"positive": inner.positive} | decision)
+        )
 
 
 def load_model(path: Path, jobs: int | None) -> Any:
@@ -138,13 +142,14 @@ def settle_masks(data: "Dataset", model: Any, *, folder: Any, lungs: str | None)
     return data
 
 
-def _decision(
+def decision_settings(
     classes: Any,
     class_prior: str | None = None,
     threshold: float | None = None,
     positive: Any = None,
 ) -> dict[str, Any]:
-    from ssdmm.evaluation import positive_class
+    """Return a classifier's arguments for ``--class-prior``, ``--threshold`` and ``--positive``."""
+    from ssdmm.classes import positive_class
 
     if threshold is not None or positive is not None:
         positive = positive_class(classes, positive)

@@ -60,6 +60,8 @@ def fit(
     training = given(fine_tune=fine_tune or None, epochs=epochs, weights=weights)
     count = options.parse_components(components)
 
+    import numpy as np
+
     import ssdmm
     from ssdmm import evaluation
     from ssdmm.cli import building, outputs
@@ -98,8 +100,13 @@ def fit(
             None if reduce else ssdmm.Reduction(above=sys.maxsize),
         )
     else:
-        refuse(f"{model} is not a mixture", **mixture, components=components, **decision)
+        refuse(
+            f"{model} is not a mixture", **mixture, components=components, class_prior=class_prior
+        )
         estimator = building.network_classifier(model, features, lungs, seed=seed, **training)
+        estimator.set_params(
+            **building.decision_settings(np.unique(np.asarray(dataset.y)).tolist(), **decision)
+        )
     if dataset.kind == "images":
         dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=lungs)
         outputs.check_overlays(overlays, dataset, estimator)

@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from ssdmm.classes import called, threshold_column
 from ssdmm.errors import InputError, listing
 from ssdmm.estimators.base import MixtureBase
 from ssdmm.estimators.calibration import Calibration
@@ -42,7 +43,8 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
     threshold : float, optional
         Predict ``positive`` where its probability is at least this; by default the likeliest wins.
     positive : label, optional
-        The class that ``threshold`` applies to. With two classes, by default the later one.
+        The class that ``threshold`` applies to. Of two, by default the one not named like
+        "normal" or "healthy", and otherwise the later.
     calibrate : bool
         Whether to correct overconfidence, as measured on held-out training rows or groups.
 
@@ -223,18 +225,8 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
             )
         return prior / prior.sum()
 
-    def _positive_index(self) -> int:
-        classes = self.classes_.tolist()
-        if self.threshold is not None and not 0 < self.threshold < 1:
-            raise InputError(f"threshold must lie between 0 and 1, not {self.threshold!r}.")
-        if self.positive is None and (self.threshold is None or len(classes) == 2):
-            return len(classes) - 1
-        if self.positive not in classes:
-            raise InputError(
-                f"positive must name the class that the threshold applies to, one of "
-                f"{listing(classes, 20)}; got {self.positive!r}."
-            )
-        return classes.index(self.positive)
+    def _positive_index(self) -> int | None:
+        return threshold_column(self.classes_.tolist(), self.threshold, self.positive)
 
     def _bayes(self, scores: np.ndarray) -> np.ndarray:
         corrected = self.calibration_(scores) if self.calibration_ else scores
@@ -255,10 +247,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The classes that ``predict`` gives to rows with these probabilities."""
-        if self.threshold is not None:
-            probabilities, at = probabilities.copy(), self._positive_index()
-            probabilities[:, at] = np.where(probabilities[:, at] >= self.threshold, 2, -1)
-        return self.classes_[probabilities.argmax(1)]
+        return self.classes_[called(probabilities, self._positive_index(), self.threshold)]
 
     def predict_interval(self, X: Any, prob: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of a credible interval for each entry of ``predict_proba``."""

@@ -11,6 +11,7 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ssdmm.classes import called, threshold_column
 from ssdmm.errors import InputError
 from ssdmm.estimators.images import report_skipped, with_every_row
 from ssdmm.estimators.sgs_svm import check_settings, fit_machine
@@ -54,6 +55,8 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
         By default a CUDA GPU where there is one.
     progress : bool
     random_state : int
+    threshold, positive :
+        As in ``MixtureClassifier``: predict ``positive`` from this probability up.
 
     Attributes
     ----------
@@ -89,7 +92,11 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
         device: str | None = None,
         progress: bool = True,
         random_state: Any = 0,
+        threshold: float | None = None,
+        positive: Any = None,
     ) -> None:
+        self.threshold = threshold
+        self.positive = positive
         self.kernel = kernel
         self.width = width
         self.C = C
@@ -109,6 +116,7 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
     def fit(self, images: Iterable[Source], y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit to the usable images. ``groups`` names each image's patient, for validation."""
         check_settings(self.kernel, self.width, self.C)
+        threshold_column(pd.Series(np.ravel(y)).dropna().unique(), self.threshold, self.positive)
         images, seed = as_sources(images), self._seed()
         data = self._fit_network(images, y, groups, seed)
         self.skipped_by_class_ = report_skipped(self.skipped_, images, np.asarray(y))
@@ -131,8 +139,12 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
 
     def predict(self, images: Iterable[Source]) -> np.ndarray:
         """Return each image's class; an unusable image raises ``InputError``."""
-        best = self._logits(images).argmax(axis=1)
-        return self.classes_[best]
+        return self.decide(self.predict_proba(images))
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the classes that ``predict`` gives to images with these probabilities."""
+        column = threshold_column(self.classes_, self.threshold, self.positive)
+        return self.classes_[called(probabilities, column, self.threshold)]
 
     def predict_proba(self, images: Iterable[Source]) -> np.ndarray:
         """Return each image's calibrated class probabilities, in the order of ``classes_``."""
@@ -152,7 +164,7 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
         table = pd.DataFrame(
             softmax(logits, axis=1), found.table.index, [f"p_{name}" for name in self.classes_]
         )
-        table.insert(0, "label", self.classes_[logits.argmax(axis=1)])
+        table.insert(0, "label", self.decide(table.to_numpy()))
         return with_every_row(table, found.skipped, found.flagged)
 
     def _scores(self, images: list) -> Extraction:

@@ -10,7 +10,7 @@ from .data import texture_patches as texture_patches
 from .data import write_table as write_table
 from .fitting import Variant as Variant
 from .harness import cross_validate as cross_validate
-from .metrics import positive_class as positive_class
+from .harness import positive_class as positive_class
 from .protocol import Protocol as Protocol
 from .report import write_report as write_report
 from .results import Results as Results

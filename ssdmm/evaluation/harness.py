@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
+from ssdmm.classes import positive_class
 from ssdmm.errors import InputError
 from ssdmm.evaluation.fitting import Fit, Job, Variant
-from ssdmm.evaluation.metrics import positive_class
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.splits import Split, check_splits, group_codes
 from ssdmm.features.cache import content_key

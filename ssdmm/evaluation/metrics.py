@@ -3,13 +3,7 @@
 A bootstrap resample is a row of weights, so the same code gives an estimate and its interval.
 """
 
-import re
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
-
-from ssdmm.errors import InputError, listing
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -27,26 +21,6 @@ METRICS = {
     "calibration_error": "Calibration error",
 }
 BINS = 10
-
-_NEGATIVE = re.compile(
-    r"(non|(no|not|normal|healthy|controls?|neg|negative|benign|other|false)([\W_]|$))", re.I
-)
-
-
-def positive_class(classes: Sequence | np.ndarray, chosen: Any = None) -> Any:
-    """Return the class that counts as a detection, or None for an average over several.
-
-    Of two classes it is the one whose name does not read as healthy or negative, else the later.
-    """
-    if chosen is not None:
-        for name in classes:
-            if name == chosen or str(name) == str(chosen):
-                return name
-        raise InputError(f"The positive class {chosen} is not one of {listing(classes, 20)}.")
-    if len(classes) != 2:
-        return None
-    first, second = classes
-    return first if _NEGATIVE.match(str(second)) and not _NEGATIVE.match(str(first)) else second
 
 
 def measure(

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import Pipeline
 
+from ssdmm.classes import positive_class
 from ssdmm.data.datasets import Dataset
 from ssdmm.errors import InputError, listing
 from ssdmm.estimators.images import default_components
@@ -18,7 +19,6 @@ from ssdmm.estimators.reduction import is_wide
 from ssdmm.evaluation import catalogue
 from ssdmm.evaluation.copies import find_copies, join
 from ssdmm.evaluation.inputs import Inputs, prepare
-from ssdmm.evaluation.metrics import positive_class
 from ssdmm.evaluation.protocol import FOLDS, Protocol
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.splits import Split

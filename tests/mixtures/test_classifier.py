@@ -84,3 +84,11 @@ def test_a_small_or_lone_class_is_named():
         ssdmm.MixtureClassifier().fit(rows, ["oak", *labels[1:]])
     with pytest.raises(ssdmm.InputError, match="only one class"):
         ssdmm.MixtureClassifier().fit(rows, ["oak"] * 60)
+
+
+def test_a_threshold_applies_to_the_disease_whatever_the_alphabet_says():
+    rows, labels = woods(300, 0)
+    labels = np.where(labels == "ash", "normal", "COVID")
+    model = ssdmm.MixtureClassifier(n_components=1, method="ml", threshold=0.2).fit(rows, labels)
+    covid = model.predict_proba(rows)[:, 0]
+    np.testing.assert_array_equal(model.predict(rows) == "COVID", covid >= 0.2)

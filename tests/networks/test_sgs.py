@@ -35,6 +35,14 @@ def test_the_network_itself_learns(trained, stripes):
     assert trained.score(*stripes(12, 1)[:2]) > 0.95
 
 
+def test_a_threshold_applies_to_the_positive_class(trained, stripes):
+    images, first = stripes(6, 1)[0], trained.classes_[0]
+    p = trained.predict_proba(images)[:, 0]
+    cautious = trained.with_kernel("gaussian").set_params(threshold=np.sort(p)[1], positive=first)
+    assert (cautious.predict(images) == first).tolist() == (p > p.min()).tolist()
+    assert (cautious.predict_table(images)["label"] == first).sum() == len(p) - 1
+
+
 def test_ss_shares_the_network(trained, stripes):
     linear = trained.with_kernel("linear")
     assert (linear.name, trained.name) == ("SS", "SGS")
