@@ -17,7 +17,9 @@ from ssdmm.estimators.routing import fit_arguments, unseen_by
 from ssdmm.estimators.storage import Saveable
 from ssdmm.features.extraction import Extraction, TextureFeatures, describe
 from ssdmm.features.masks import dice
-from ssdmm.features.readers import Source, as_sources, read_image
+from ssdmm.features.own_masks import Label
+from ssdmm.features.readers import read_film
+from ssdmm.features.sources import Source, as_sources
 
 _SAME_MASKS = 0.93  # mean Dice
 
@@ -36,6 +38,8 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
         By default it has one component for every 250 images of the smallest class, from 1 to 3.
     reduction : transformer, default ``Reduction()``
         Applied between the two. By default, a set of 64 features or fewer passes unchanged.
+    mask_label : int or list of int, optional
+        The labels that are the lungs, in masks of your own that outline other things too.
 
     Attributes
     ----------
@@ -53,10 +57,17 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
 
     _stored = ("features_", "reduction_", "classifier_", "classes_", "settings_", "own_masks_")
 
-    def __init__(self, features: Any = None, classifier: Any = None, reduction: Any = None) -> None:
+    def __init__(
+        self,
+        features: Any = None,
+        classifier: Any = None,
+        reduction: Any = None,
+        mask_label: Label = None,
+    ) -> None:
         self.features = features
         self.classifier = classifier
         self.reduction = reduction
+        self.mask_label = mask_label
 
     def fit(
         self, images: Iterable[Source], y: Any, groups: Any = None, masks: Iterable | None = None
@@ -69,6 +80,8 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
             if given is not None and len(given) != len(images):
                 raise InputError(f"There are {len(images)} images but {len(given)} {name}.")
         features = TextureFeatures(n_jobs=-1) if self.features is None else clone(self.features)
+        if self.mask_label is not None and (texture := texture_in(features)) is not None:
+            texture.set_params(mask_label=self.mask_label)
         features.fit(images, y, **fit_arguments(features, groups=groups, masks=masks))
         found = features.extract(images, masks)
         self.skipped_, self.flagged_ = found.skipped, found.flagged
@@ -192,14 +205,20 @@ def with_every_row(
     return table
 
 
+def texture_in(features: Any) -> TextureFeatures | None:
+    """Return the part of a feature extractor that measures inside masks, if it has one."""
+    texture = getattr(features, "texture", features)
+    return texture if isinstance(texture, TextureFeatures) else None
+
+
 def _needs_masks(features: Any, images: list, masks: list, rows: np.ndarray) -> bool:
     """Whether every image had a mask, of a kind that the segmentation cannot stand in for."""
-    if any(masks[row] is None for row in rows):
+    if (texture := texture_in(features)) is None or any(masks[row] is None for row in rows):
         return False
-    texture, overlaps = getattr(features, "texture", features), []
+    overlaps = []
     for row in rows[:: max(1, len(rows) // 20)]:
-        image = read_image(images[row])
-        overlaps.append(dice(texture.region(image).mask, texture.region(image, masks[row]).mask))
+        film = read_film(images[row])
+        overlaps.append(dice(texture.region(film).mask, texture.region(film, masks[row]).mask))
     return bool(np.mean(overlaps) < _SAME_MASKS)
 
 

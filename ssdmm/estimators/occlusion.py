@@ -7,9 +7,10 @@ import numpy as np
 from scipy import ndimage
 
 from ssdmm.errors import InputError, listing
-from ssdmm.features.masks import read_mask
-from ssdmm.features.readers import Source, read_image
+from ssdmm.features.own_masks import check_label, read_mask
+from ssdmm.features.readers import read_film
 from ssdmm.features.resampling import resize
+from ssdmm.features.sources import Picture, Source
 
 LONGEST_SIDE = 512
 MOST_STEPS = 64
@@ -46,10 +47,11 @@ def occlusion_map(
             f"window must be a share of the image's side, and steps from 1 / window to "
             f"{MOST_STEPS} so that the windows cover the image; got {window} and {steps}."
         )
-    pixels = read_image(image)
+    film = read_film(image)
+    pixels = film.pixels
     if (shrink := LONGEST_SIDE / max(pixels.shape)) < 1:
         pixels = resize(pixels, tuple(max(8, round(side * shrink)) for side in pixels.shape))
-    lungs = _fixed_mask(model, pixels, mask)
+    lungs = _fixed_mask(model, film._replace(pixels=pixels), mask)
 
     def probabilities(images: list[np.ndarray]) -> np.ndarray:
         fixed = {} if lungs is None else {"masks": [lungs] * len(images)}
@@ -67,7 +69,7 @@ def occlusion_map(
     return Occlusion(pixels, evidence, classes[column], float(whole[column]))
 
 
-def _fixed_mask(model: Any, pixels: np.ndarray, mask: Source | None) -> np.ndarray | None:
+def _fixed_mask(model: Any, film: Picture, mask: Source | None) -> np.ndarray | None:
     """Return the mask to measure every occluded copy in, where the model uses one."""
     features = getattr(model, "features_", None)
     texture: Any = getattr(features, "texture", features)
@@ -76,10 +78,12 @@ def _fixed_mask(model: Any, pixels: np.ndarray, mask: Source | None) -> np.ndarr
             raise InputError("This model sees the whole image. Leave the mask out.")
         return None
     if mask is not None:
-        return read_mask(mask, pixels.shape)
+        sides = read_mask(mask, film.pixels.shape, texture.mask_label, aspect=film.aspect)
+        labels = check_label(texture.mask_label) or [1, 2]
+        return np.array([0, labels[0], labels[-1]])[sides]
     if model.own_masks_ or texture.lungs == "none":
         return None
-    region = texture.region(pixels).mask
+    region = texture.region(film).mask
     # A given mask stands for the lungs, and "outside" turns it over.
     return region == 0 if texture.lungs == "outside" else region
 

@@ -19,7 +19,7 @@ from ssdmm.estimators.storage import Saveable
 from ssdmm.features.extraction import Extraction
 from ssdmm.features.networks.augmentation import Augmentation
 from ssdmm.features.networks.base import SQUEEZENET, NetworkEstimator
-from ssdmm.features.readers import Source, as_sources
+from ssdmm.features.sources import Source, as_sources
 from ssdmm.files import PathLike
 
 

@@ -19,7 +19,7 @@ from ssdmm.evaluation.fitting import FoldFeatures, Variant
 from ssdmm.evaluation.harness import cross_validate
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.splits import Split
-from ssdmm.features.readers import Unusable
+from ssdmm.features.sources import Unusable
 from ssdmm.tasks import delayed
 
 _FEATURES = "(the fold's features)"

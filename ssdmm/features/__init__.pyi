@@ -3,8 +3,8 @@ from .extraction import Extraction as Extraction
 from .extraction import TextureFeatures as TextureFeatures
 from .lungs import MaskWarning as MaskWarning
 from .lungs import segment_lungs as segment_lungs
-from .masks import read_mask as read_mask
 from .networks.augmentation import Augmentation as Augmentation
 from .networks.deep import DeepFeatures as DeepFeatures
+from .own_masks import read_mask as read_mask
 from .readers import read_image as read_image
 from .texture import glcm_features as glcm_features

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ssdmm.features.readers import Source, is_path
+from ssdmm.features.sources import Source, is_path
 from ssdmm.files import atomic, cache_folder
 
 type Arrays = dict[str, np.ndarray]

@@ -1,5 +1,6 @@
-"""The pixels of a DICOM file as a viewer shows them. Nothing else in the header is kept."""
+"""The pixels of a DICOM file as a viewer shows them. No text from the header is kept."""
 
+import re
 from typing import Any
 
 import imagecodecs
@@ -7,7 +8,8 @@ import numpy as np
 import pydicom
 from pydicom import pixels, uid
 
-from ssdmm.features.readers import Unusable, check_size
+from ssdmm.features.dicom_display import grey_scale, numbers, tag
+from ssdmm.features.sources import Picture, Unusable, check_size, pixel_aspect
 from ssdmm.files import PathLike
 
 _UNCOMPRESSED = {
@@ -15,6 +17,18 @@ _UNCOMPRESSED = {
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+
+_SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")
+_MODALITIES = {
+    "CT": "a CT image",
+    "MR": "an MR image",
+    "US": "an ultrasound image",
+    "PT": "a PET image",
+    "NM": "a nuclear medicine image",
+    "MG": "a mammogram",
+}
+_FRONTAL = {"PA", "AP", "FRONTAL", "POSTERO", "ANTERO", "POSTEROANTERIOR", "ANTEROPOSTERIOR"}
+_LATERAL = {"LL", "RL", "LAT", "LATERAL", "LLAT", "RLAT"}
 
 # The compressions that pydicom cannot undo with Pillow alone.
 _CODECS: dict[str, Any] = {
@@ -28,8 +42,8 @@ _CODECS: dict[str, Any] = {
 }
 
 
-def decode_dicom(path: PathLike) -> np.ndarray:
-    """Rescale, apply the window or lookup table, and invert a MONOCHROME1 image once."""
+def decode_dicom(path: PathLike) -> Picture:
+    """Return the one frame of a DICOM file, with its pixels' aspect and its view."""
     try:
         return _displayed(pydicom.dcmread(path, defer_size="1 MB", force=True))
     except Unusable:
@@ -38,19 +52,13 @@ def decode_dicom(path: PathLike) -> np.ndarray:
         raise Unusable("a DICOM file that is truncated or damaged") from None
 
 
-def _displayed(dataset: pydicom.Dataset) -> np.ndarray:
+def _displayed(dataset: pydicom.Dataset) -> Picture:
     stored = _stored(dataset)
-    photometric = dataset.PhotometricInterpretation
-    if photometric == "PALETTE COLOR":
-        return pixels.apply_color_lut(stored, dataset)
-    if stored.ndim == 3:
-        return stored
-    if stored.dtype.kind == "f" or stored.itemsize > 2:
-        return _grey_scale(stored, dataset)
-    # Mapping each possible value once is much faster than mapping every pixel.
-    low, high = int(stored.min()), int(stored.max())
-    table = _grey_scale(np.arange(low, high + 1), dataset).astype(np.float32)
-    return table[np.subtract(stored, low, dtype=np.int32)]
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        shown = pixels.apply_color_lut(stored, dataset)
+    else:
+        shown = stored if stored.ndim == 3 else grey_scale(stored, dataset)
+    return Picture(shown, _aspect(dataset), _view(dataset))
 
 
 def _stored(dataset: pydicom.Dataset) -> np.ndarray:
@@ -59,6 +67,8 @@ def _stored(dataset: pydicom.Dataset) -> np.ndarray:
     check_size((dataset.Rows, dataset.Columns))
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise Unusable(f"holds {frames} frames: save each as its own file")
+    if not dataset.get("PhotometricInterpretation") and dataset.SamplesPerPixel == 1:
+        dataset.PhotometricInterpretation = "MONOCHROME2"
     meta = dataset.file_meta
     if not meta.get("TransferSyntaxUID"):
         implicit, little = dataset.original_encoding
@@ -70,23 +80,32 @@ def _stored(dataset: pydicom.Dataset) -> np.ndarray:
         raise Unusable(f"its DICOM pixels are damaged or unsupported ({syntax.name})") from None
 
 
-def _grey_scale(values: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    if dataset.get("ModalityLUTSequence"):
-        values = pixels.apply_modality_lut(values, dataset)
-    else:
-        slope, intercept = dataset.get("RescaleSlope"), dataset.get("RescaleIntercept")
-        values = values * float(slope or 1) + float(intercept or 0)
-    # pydicom would rescale the window's output too, and so invert it under a negative slope.
-    dataset.pop("RescaleSlope", None)
-    if dataset.get("VOILUTSequence"):
-        values = pixels.apply_voi_lut(np.rint(values).astype(np.int64), dataset)
-    elif np.ravel(dataset.get("WindowWidth") or 0)[0] > 0:
-        values = pixels.apply_voi_lut(values, dataset)
-    inverted = (
-        dataset.PhotometricInterpretation == "MONOCHROME1"
-        or dataset.get("PresentationLUTShape") == "INVERSE"
-    )
-    return -values.astype(float) if inverted else values
+def _aspect(dataset: pydicom.Dataset) -> float:
+    """Each of these tags gives the vertical size first (PS3.3 10.7.1.3 and C.7.6.3.1.7)."""
+    for keyword in _SPACINGS:
+        if len(sizes := numbers(dataset, keyword)) == 2 and (sizes > 0).all():
+            return pixel_aspect(*sizes)
+    return 1.0
+
+
+def _view(dataset: pydicom.Dataset) -> str:
+    """Say what the header shows this to be, in fixed words, unless it may be a frontal X-ray."""
+    if other := _MODALITIES.get(str(tag(dataset, "Modality")).upper()):
+        return other
+    codes = tag(dataset, "ViewCodeSequence") or [pydicom.Dataset()]
+    # The most reliable tag comes first. A description such as "PA and LAT" settles nothing.
+    for text in (
+        tag(dataset, "ViewPosition"),
+        tag(codes[0], "CodeMeaning"),
+        tag(dataset, "SeriesDescription"),
+    ):
+        words = set(re.findall("[A-Z]+", str(text).upper()))
+        if words & _FRONTAL:
+            return ""
+        if words & _LATERAL:
+            return "a lateral view"
+    along_rows = str(np.ravel(tag(dataset, "PatientOrientation") or "")[0])
+    return "a lateral view" if along_rows[:1] in ("A", "P") else ""
 
 
 def is_available(syntax: str) -> bool:

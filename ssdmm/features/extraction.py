@@ -17,9 +17,12 @@ from ssdmm.errors import InputError, listing
 from ssdmm.features import unet
 from ssdmm.features.cache import Arrays, cached, content_key
 from ssdmm.features.lungs import Lungs, MaskWarning, find_lungs
-from ssdmm.features.masks import mask_problem, read_mask, split_sides, whole_image
-from ssdmm.features.readers import Source, Unusable, as_sources, name_of, read_image
+from ssdmm.features.masks import mask_problem, split_sides, whole_image
+from ssdmm.features.own_masks import Label, check_label, check_upright, read_mask
+from ssdmm.features.readers import REVISION, read_film
+from ssdmm.features.sources import Picture, Source, Unusable, as_sources, name_of
 from ssdmm.features.texture import glcm_features, named_set
+from ssdmm.features.volumes import is_volume
 from ssdmm.progress import progress_bar
 from ssdmm.tasks import delayed
 
@@ -74,6 +77,8 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
     progress : bool
     cache : bool
         Keep each image's features under ``SSDMM_CACHE``, keyed by its content and the settings.
+    mask_label : int or list of int, optional
+        The labels that are the lungs, in masks of your own that outline other things too.
     """
 
     def __init__(
@@ -83,12 +88,14 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         n_jobs: int | None = None,
         progress: bool = True,
         cache: bool = True,
+        mask_label: Label = None,
     ) -> None:
         self.feature_set = feature_set
         self.lungs = lungs
         self.n_jobs = n_jobs
         self.progress = progress
         self.cache = cache
+        self.mask_label = mask_label
 
     def fit(self, images: Iterable[Source], y: Any = None) -> Self:
         """Check the settings."""
@@ -125,10 +132,13 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         table = pd.DataFrame(values, columns=names, copy=False)
         return Extraction(table.drop(index=list(skipped)) if skipped else table, skipped, flagged)
 
-    def region(self, image: np.ndarray, mask: Source | None = None) -> Lungs:
-        """Return the part of an image from ``read_image`` that is measured, and any doubt."""
+    def region(self, film: Picture, mask: Source | None = None) -> Lungs:
+        """Return the part of a film from ``read_film`` that is measured, and any doubt."""
+        image = film.pixels
         if mask is not None:
-            own = read_mask(mask, image.shape)
+            own = read_mask(mask, image.shape, self.mask_label, aspect=film.aspect)
+            if self.lungs != "none" and is_volume(mask):
+                check_upright(own, find_lungs(image, "learned").mask)
             found = Lungs(own, "" if self.lungs == "none" else mask_problem(own))
         elif self.lungs == "none":
             return Lungs(whole_image(image.shape), "")
@@ -142,6 +152,7 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         """Return everything that decides the values, to record beside them."""
         if self.lungs not in LUNG_MODES:
             raise InputError(f"lungs must be one of {list(LUNG_MODES)}, not {self.lungs!r}.")
+        check_label(self.mask_label)
         revision = named_set(self.feature_set).revision
         settings = {"feature_set": self.feature_set, "revision": revision, "lungs": self.lungs}
         if self.lungs in ("learned", "outside"):
@@ -165,7 +176,8 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
 
     def _row(self, image: Source, mask: Source | None) -> tuple[np.ndarray | None, str]:
         try:
-            key = content_key(self.settings(), image, mask) if self.cache else ""
+            settings = self.settings(), REVISION, check_label(self.mask_label)
+            key = content_key(settings, image, mask) if self.cache else ""
         except OSError:
             key = ""  # The readers will say which file cannot be opened.
         try:
@@ -176,11 +188,13 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         return result["values"], str(result["problem"])
 
     def _measure(self, source: Source, mask: Source | None) -> Arrays:
-        image = read_image(source)
-        region, problem, turns = self.region(image, mask)
+        film = read_film(source)
+        region, problem, turns = self.region(film, mask)
         if not region.any():
             raise Unusable("no lungs were found; for images of anything else, set lungs to 'none'")
-        values = glcm_features(np.rot90(image, turns), np.rot90(region, turns), self.feature_set)
+        values = glcm_features(
+            np.rot90(film.pixels, turns), np.rot90(region, turns), self.feature_set
+        )
         return {"values": np.array(list(values.values())), "problem": np.array(problem)}
 
 

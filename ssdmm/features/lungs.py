@@ -11,8 +11,9 @@ from skimage.filters import threshold_otsu
 from ssdmm.errors import InputError
 from ssdmm.features import unet
 from ssdmm.features.masks import label_sides, largest_piece, mask_problem
-from ssdmm.features.readers import Source, read_image
+from ssdmm.features.readers import read_image
 from ssdmm.features.resampling import bounds, resize
+from ssdmm.features.sources import Source
 
 _FINEST = 1024
 _MARGIN = 0.12  # around the lungs in the closer view, as a share of their extent

@@ -1,36 +1,9 @@
-"""Masks: reading the user's own, telling the two sides apart, and judging plausibility."""
+"""Masks: telling the two sides apart, comparing two, and judging plausibility."""
 
 import numpy as np
 from scipy import ndimage
 
-from ssdmm.features.readers import Source, Unusable, dimensions, is_path, read_pixels
-from ssdmm.features.resampling import bounds, resize
-
-
-def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
-    """Return a mask for an image of ``shape``: 0 outside, 1 on the picture's left, 2 on its right.
-
-    The mask may be black and white or label the sides, and may be a scaled copy of the image.
-    """
-    try:
-        values = read_pixels(source)
-    except Unusable as error:
-        name = f" {source}" if is_path(source) else ""
-        raise Unusable(f"its mask{name}: {error.reason}") from None
-    if abs(np.log(values.shape[0] * shape[1] / (values.shape[1] * shape[0]))) > 0.02:
-        raise Unusable(f"its mask has {dimensions(values.shape)}, but it has {dimensions(shape)}")
-    top = values.max()
-    if not top > 0:
-        raise Unusable("its mask is empty, or holds NaN")
-    if top == 2 and values.dtype.kind != "b" and (values == 1).any():
-        sides = values.astype(np.uint8, copy=False)
-    else:
-        # A few shades are labels. Many are chances, a soft outline, or the ringing of a JPEG.
-        labels = len(np.unique(values[:: max(1, len(values) // 64)])) <= 8
-        sides = split_sides(values > (0 if labels else top / 2))
-    if sides.shape == shape:
-        return sides
-    return label_sides([resize(sides == side, shape) for side in (1, 2)])
+from ssdmm.features.resampling import bounds
 
 
 def whole_image(shape: tuple[int, ...]) -> np.ndarray:

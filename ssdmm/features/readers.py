@@ -1,81 +1,77 @@
 """Files and arrays into 2-D floats, with dense tissue bright."""
 
-import os
 import struct
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ssdmm.errors import InputError
-from ssdmm.files import PathLike
+from ssdmm.features.bitmaps import decode_bitmap
+from ssdmm.features.resampling import resize
+from ssdmm.features.sources import Picture, Source, Unusable, check_size, dimensions, is_path
 
-type Source = PathLike | np.ndarray
-
-MAX_PIXELS = 80_000_000
 MIN_SIDE = 8
+REVISION = 2  # Raise it when a file or a mask is read differently, so that no cache is reused.
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
-_PHOTOMETRIC = 262  # The TIFF tag; 0 means that zero is white.
-
-
-class Unusable(InputError):
-    """An image that cannot be used, with the reason apart from its name."""
-
-    def __init__(self, reason: str, source: Source | None = None) -> None:
-        self.reason = reason
-        super().__init__(reason if source is None else f"{name_of(source)}: {reason}")
-
-
-def name_of(source: Source, position: int | None = None) -> str:
-    """Return what to call an image in a message."""
-    if is_path(source):
-        return str(source)
-    return "the image" if position is None else f"image {position}"
-
-
-def is_path(source: object) -> bool:
-    """Tell a file's name from pixels."""
-    return isinstance(source, str | os.PathLike)
-
-
-def as_sources(images: Iterable[Any]) -> list[Any]:
-    """Return a sequence of paths or arrays as a list, refusing a lone image."""
-    if getattr(images, "shape", ())[1:] == (1,):  # One column of file names.
-        return list(np.asarray(images)[:, 0])
-    if is_path(images) or getattr(images, "ndim", 1) == 2:
-        raise InputError(
-            "Give a sequence of images, each a path or a 2-D array; put a single image in a list. "
-            "ssdmm.evaluation.load_dataset lists the images of a folder."
-        )
-    return list(images)
+# What decoders raise on a damaged file.
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, LookupError, RuntimeError)
 
 
 def read_image(source: Source) -> np.ndarray:
     """Read a PNG, JPEG, TIFF or DICOM file, or an array, as it would be displayed.
 
-    Returns 2-D ``float32`` from 0 (the darkest pixel) to 1 (the brightest, the densest tissue).
-    The format is told from the content, whatever the file is called. An image that is damaged,
-    flat, or larger than ``MAX_PIXELS`` raises ``InputError``.
+    Returns 2-D ``float32`` from 0 (the darkest pixel) to 1 (the brightest, the densest tissue),
+    with square pixels. The format is told from the content, whatever the file is called. An image
+    that is damaged, flat, or larger than ``MAX_PIXELS`` raises ``InputError``.
     """
-    pixels = read_pixels(source)
-    if min(pixels.shape) < MIN_SIDE:
-        raise Unusable(f"too small to hold any texture, at {dimensions(pixels.shape)}", source)
-    try:
-        return stretch(pixels)
-    except Unusable as error:
-        raise Unusable(error.reason, source) from None
+    return read_film(source).pixels
 
 
-def read_pixels(source: Source) -> np.ndarray:
-    """Return the grey values of a file or array on their own scale."""
+def read_film(source: Source) -> Picture:
+    """Return ``read_image``'s pixels, with the stored pixels' aspect and the header's view."""
+    picture = read_picture(source)
+    with reading(source):
+        pixels = grey(picture.pixels)
+        if min(pixels.shape) < MIN_SIDE:
+            raise Unusable(f"too small to hold any texture, at {dimensions(pixels.shape)}")
+        pixels = stretch(pixels)
+        if picture.aspect != 1:  # The coarser direction is enlarged, so no detail is lost.
+            scales = max(picture.aspect, 1), max(1 / picture.aspect, 1)
+            shape = tuple(round(n * scale) for n, scale in zip(pixels.shape, scales, strict=True))
+            check_size(shape)
+            pixels = stretch(resize(pixels, shape))
+    return Picture(pixels, picture.aspect, picture.view)
+
+
+def read_picture(source: Source, keep_colour: bool = False) -> Picture:
+    """Return a file's or an array's pixels on their own scale and grid, with any channels last."""
+    with reading(source):
+        picture = _decode(source, keep_colour) if is_path(source) else Picture(np.asarray(source))
+        pixels = picture.pixels
+        colour = pixels.ndim == 3 and pixels.shape[2] <= 4
+        if pixels.dtype.kind not in "buif" or not (pixels.ndim == 2 or colour) or not pixels.size:
+            raise Unusable(
+                "not one image: expected numbers in rows and columns, with at most 4 channels "
+                f"last, but got {pixels.dtype} of shape {pixels.shape}"
+            )
+        check_size(pixels.shape)
+        return picture
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[None]:
+    """Turn whatever goes wrong with an image into an error that names it."""
     try:
-        return _grey(_decode(source) if is_path(source) else np.asarray(source))
+        yield
     except Unusable as error:
         raise Unusable(error.reason, source) from error.__cause__
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise Unusable(f"cannot be opened ({error.strerror})", source) from None
+    except (*_DAMAGE, struct.error) as error:
+        raise Unusable(f"truncated or damaged ({error})", source) from error
 
 
 def stretch(pixels: np.ndarray) -> np.ndarray:
@@ -90,105 +86,33 @@ def stretch(pixels: np.ndarray) -> np.ndarray:
     return scaled.astype(np.float32, copy=False)
 
 
-def dimensions(shape: tuple[int, ...]) -> str:
-    """Return an array's shape as people write an image's size."""
-    return f"{shape[1]} x {shape[0]} pixels"
-
-
-def check_size(shape: tuple[int, ...]) -> None:
-    """Refuse an image above ``MAX_PIXELS``."""
-    if shape[0] * shape[1] > MAX_PIXELS:
-        raise _oversized()
-
-
-def _oversized() -> Unusable:
-    return Unusable(f"oversized: the limit is {MAX_PIXELS // 10**6} megapixels, so scale it down")
-
-
-def _grey(pixels: np.ndarray) -> np.ndarray:
-    colour = pixels.ndim == 3 and pixels.shape[2] <= 4
-    if pixels.dtype.kind not in "buif" or not (pixels.ndim == 2 or colour) or not pixels.size:
-        raise Unusable(
-            f"not one image: expected numbers in rows and columns, with at most 4 channels last, "
-            f"but got {pixels.dtype} of shape {pixels.shape}"
-        )
-    check_size(pixels.shape)
-    if not colour:
+def grey(pixels: np.ndarray) -> np.ndarray:
+    """Return the brightness of pixels that may have channels; fully transparent ones are black."""
+    if pixels.ndim == 2:
         return pixels
-    grey = pixels[..., 0]
-    if pixels.shape[2] > 2 and not all(np.array_equal(grey, pixels[..., n]) for n in (1, 2)):
-        grey = pixels[..., :3] @ _LUMA
+    values = pixels[..., 0]
+    if is_coloured(pixels):
+        values = pixels[..., :3] @ _LUMA
     if pixels.shape[2] in (2, 4) and not (shown := pixels[..., -1] > 0).all() and shown.any():
-        return np.where(shown, grey, min(grey.min(), 0))
-    return np.ascontiguousarray(grey)
+        return np.where(shown, values, min(values.min(), 0))
+    return np.ascontiguousarray(values)
 
 
-def _decode(path: Any) -> np.ndarray:
-    try:
-        # Warnings about metadata say nothing of the pixels, and may quote a patient's details.
-        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
-            start = file.read(132)
-            # Old archives leave out the preamble, and begin with group 2 or 8.
-            if start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00", b"\x00\x08"):
-                from ssdmm.features.dicom import decode_dicom
-
-                return decode_dicom(path)
-            try:
-                picture = Image.open(file, formats=_FORMATS)
-            except UnidentifiedImageError:
-                if start[:2] in (b"II", b"MM"):
-                    return _scientific_tiff(path)
-                raise Unusable("not a PNG, JPEG, TIFF or DICOM image, or truncated") from None
-            return _displayed(picture, path)
-    except Unusable:
-        raise
-    except Image.DecompressionBombError:
-        raise _oversized() from None
-    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
-        raise Unusable(f"cannot be opened ({error.strerror})") from None
-    except (
-        OSError,
-        SyntaxError,
-        ValueError,
-        TypeError,
-        EOFError,
-        IndexError,
-        struct.error,
-    ) as error:
-        raise Unusable(f"truncated or damaged ({error})") from error
+def is_coloured(pixels: np.ndarray) -> bool:
+    """Tell whether a picture has red, green and blue channels that differ."""
+    if pixels.ndim == 2 or pixels.shape[2] < 3:
+        return False
+    return not all(np.array_equal(pixels[..., 0], pixels[..., n]) for n in (1, 2))
 
 
-def _scientific_tiff(path: PathLike) -> np.ndarray:
-    """Read sample types that Pillow lacks, such as 64-bit floats."""
-    import tifffile
+def _decode(path: Any, keep_colour: bool) -> Picture:
+    # Warnings about metadata say nothing of the pixels, and may quote a patient's details.
+    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        start = file.read(132)
+        # Old archives leave out the preamble, and begin with group 2 or 8.
+        if start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00", b"\x00\x08"):
+            from ssdmm.features.dicom import decode_dicom  # pydicom is slow to import.
 
-    with tifffile.TiffFile(path) as tiff:
-        page = tiff.pages.first
-        if len(tiff.pages) > 1 or page.photometric == 0 or page.tags.valueof(274, 1) != 1:
-            raise Unusable("an unusual kind of TIFF: save it as one upright 16-bit image")
-        check_size((page.imagelength, page.imagewidth))
-        return page.asarray()
-
-
-def _displayed(picture: Any, path: PathLike) -> np.ndarray:
-    check_size(picture.size)
-    if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
-        size = picture.size
-        picture.seek(1)
-        if picture.size == size:  # A smaller second page is a thumbnail.
-            raise Unusable(f"holds {picture.n_frames} frames: save each as its own file")
-        picture.seek(0)
-    if picture.mode in ("RGB", "RGBA") and ";16" in str(picture.tile):
-        import cv2  # Pillow would keep only the top 8 bits of 16-bit colour.
-
-        deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH)
-        if deep is None:
-            raise Unusable("truncated or damaged")
-        return deep
-    ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode.startswith(("I", "F")):
-        pixels = np.asarray(picture)
-        inverted = picture.format == "TIFF" and picture.tag_v2.get(_PHOTOMETRIC) == 0
-        return pixels.max() - pixels if inverted else pixels
-    plain = "LA" if picture.has_transparency_data else "L"
-    return np.asarray(picture if picture.mode == plain else picture.convert(plain))
+            return decode_dicom(path)
+        file.seek(0)
+        return decode_bitmap(file, keep_colour)

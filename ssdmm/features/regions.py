@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdmm.features.masks import label_sides
-from ssdmm.features.readers import Unusable, stretch
+from ssdmm.features.readers import stretch
 from ssdmm.features.resampling import bounds, resize
+from ssdmm.features.sources import Unusable
 
 
 class Region(NamedTuple):

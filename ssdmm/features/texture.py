@@ -8,9 +8,11 @@ import numpy as np
 from ssdmm.errors import InputError
 from ssdmm.features import zones
 from ssdmm.features.cooccurrence import PAPER_STATISTICS, cooccurrence_features
-from ssdmm.features.masks import read_mask, whole_image
-from ssdmm.features.readers import Source, read_pixels
+from ssdmm.features.masks import whole_image
+from ssdmm.features.own_masks import Label, read_mask
+from ssdmm.features.readers import grey, read_picture
 from ssdmm.features.regions import Region
+from ssdmm.features.sources import Source
 
 
 class FeatureSet(NamedTuple):
@@ -22,17 +24,24 @@ class FeatureSet(NamedTuple):
 
 
 def glcm_features(
-    image: Source, mask: Source | None = None, feature_set: str = "default"
+    image: Source,
+    mask: Source | None = None,
+    feature_set: str = "default",
+    mask_label: Label = None,
 ) -> dict[str, float]:
     """Return texture features of the pixels inside ``mask``, or of the whole image, by name.
 
     ``feature_set`` is ``"default"`` or the ``"paper"``'s nine. The region is resampled to a fixed
     size and quantised on its own range, so neither the image's size, its bit depth nor any pixel
-    outside the mask matters.
+    outside the mask matters. ``mask_label`` chooses among the mask's labels, as in ``read_mask``.
     """
     measure = named_set(feature_set).measure
-    pixels = read_pixels(image)
-    sides = whole_image(pixels.shape) if mask is None else read_mask(mask, pixels.shape)
+    picture = read_picture(image)
+    pixels = grey(picture.pixels)
+    if mask is None:
+        sides = whole_image(pixels.shape)
+    else:  # Here it is the image that is on its stored grid.
+        sides = read_mask(mask, pixels.shape, mask_label, aspect=1 / picture.aspect)
     return measure(Region.cut(pixels, sides))
 
 

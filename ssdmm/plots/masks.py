@@ -11,8 +11,9 @@ from scipy import ndimage
 
 from ssdmm.errors import InputError
 from ssdmm.features.extraction import TextureFeatures
-from ssdmm.features.readers import Source, Unusable, as_sources, is_path, name_of, read_image
+from ssdmm.features.readers import read_film
 from ssdmm.features.resampling import resize
+from ssdmm.features.sources import Source, Unusable, as_sources, is_path, name_of
 
 _COLOURS = {1: (86, 180, 233), 2: (230, 159, 0)}
 _MOST = 100
@@ -25,8 +26,9 @@ def mask_overlay(
 
     Also returns why the mask is implausible, or an empty string.
     """
-    pixels = read_image(image)
-    region, problem, _ = (features or TextureFeatures()).region(pixels, mask)
+    film = read_film(image)
+    pixels = film.pixels
+    region, problem, _ = (features or TextureFeatures()).region(film, mask)
     shape = tuple(max(1, round(side * 512 / max(pixels.shape))) for side in pixels.shape)
     picture = np.repeat(np.rint(255 * resize(pixels, shape)).astype(np.uint8)[..., None], 3, axis=2)
     for side, colour in _COLOURS.items():

@@ -16,7 +16,7 @@ from ssdmm.errors import InputError, listing
 from ssdmm.features.networks import require
 from ssdmm.features.networks.augmentation import Augmentation
 from ssdmm.features.networks.pixels import read_square
-from ssdmm.features.readers import Source
+from ssdmm.features.sources import Source
 from ssdmm.plots.common import axes, colour, literal
 
 if TYPE_CHECKING:

@@ -14,8 +14,10 @@ from pydicom.encaps import encapsulate
 from skimage.data import camera
 
 from ssdmm import InputError
-from ssdmm.features import read_image, read_mask
+from ssdmm.features import read_image
+from ssdmm.features.readers import read_film
 
+SAMPLES = Path(__file__).with_name("pictures")
 PICTURE = camera()[::4, ::4][:, :96].copy()
 PICTURE[0, :2] = 0, 255
 DEEP = PICTURE.astype(np.uint16) * 16
@@ -40,7 +42,40 @@ def transparent_corner(path):
     Image.fromarray(np.dstack([grey, alpha])).save(path, "PNG")
 
 
+def deep_transparent_corner(colours):
+    def write(path):
+        grey, alpha = DEEP.copy(), np.full_like(DEEP, 65535)
+        grey[0, 0], alpha[0, 0] = 60000, 0
+        path.write_bytes(imagecodecs.png_encode(np.dstack([grey] * colours + [alpha])))
+
+    return write
+
+
+def deep_transparent_value(path):
+    grey = DEEP.copy()
+    grey[0, 0] = 60000
+    Image.fromarray(grey).save(path, "PNG", transparency=60000)
+
+
+def after_a_thumbnail(path):
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(PICTURE[::8, ::8], subfiletype=1)
+        tiff.write(PICTURE)
+
+
 WRITERS = {
+    "16-bit grey and alpha": deep_transparent_corner(1),
+    "16-bit rgba": deep_transparent_corner(3),
+    "16-bit transparent value": deep_transparent_value,
+    "unsigned 32-bit tiff": lambda path: tifffile.imwrite(path, PICTURE.astype(np.uint32) << 24),
+    "half-float tiff": lambda path: tifffile.imwrite(path, PICTURE.astype(np.float16)),
+    "signed white is zero": lambda path: tifffile.imwrite(
+        path, (127 - PICTURE.astype(int)).astype(np.int8), photometric="miniswhite"
+    ),
+    "planar 8-bit tiff": lambda path: tifffile.imwrite(
+        path, np.stack([PICTURE] * 3), photometric="rgb", planarconfig="separate"
+    ),
+    "tiff after a thumbnail": after_a_thumbnail,
     "png": lambda path: Image.fromarray(PICTURE).save(path, "PNG"),
     "12 bits in 16": lambda path: Image.fromarray(DEEP).save(path, "PNG"),
     "16-bit colour": lambda path: cv2.imencode(".png", np.dstack([DEEP] * 3))[1].tofile(path),
@@ -99,6 +134,16 @@ def table(entries, first=0):
     return [item]
 
 
+def item(**tags):
+    dataset = pydicom.Dataset()
+    dataset.update(tags)
+    return [dataset]
+
+
+def shared(**macros):
+    return {"SharedFunctionalGroupsSequence": item(**macros)}
+
+
 WINDOW = {"WindowCenter": 128, "WindowWidth": 256}
 OVEREXPOSED = np.where(PICTURE == 255, 9000, DEEP).astype(np.uint16)
 SHUFFLE = np.random.default_rng(0).permutation(256)
@@ -116,6 +161,21 @@ DICOMS = {
         SHUFFLED, RescaleSlope=1, RescaleIntercept=7, VOILUTSequence=table(SHUFFLE, 7)
     ),
     "modality table": dicom(SHUFFLED, ModalityLUTSequence=table(SHUFFLE)),
+    "enhanced": dicom(
+        OVEREXPOSED,
+        PerFrameFunctionalGroupsSequence=item(FrameVOILUTSequence=item(**WINDOW)),
+        **shared(PixelValueTransformationSequence=item(RescaleSlope=1 / 16, RescaleIntercept=0)),
+    ),
+    "table from below zero": dicom(
+        SHUFFLED.astype(np.int16) - 100, VOILUTSequence=table(SHUFFLE, 2**16 - 100)
+    ),
+    "unknown function": dicom(PICTURE, VOILUTFunction="GAMMA", **WINDOW),
+    "window beside the values": dicom(DEEP, WindowCenter=-900, WindowWidth=50),
+    "window of one value": dicom(DEEP, WindowCenter=900, WindowWidth=1),
+    "width alone": dicom(DEEP, WindowWidth=50),
+    "zero slope": dicom(DEEP, RescaleSlope=0, RescaleIntercept=0),
+    "empty table": dicom(PICTURE, VOILUTSequence=item(), **WINDOW),
+    "flat table": dicom(PICTURE, ModalityLUTSequence=table([5] * 256)),
     "colour": dicom(np.dstack([PICTURE] * 3), "RGB"),
 }
 
@@ -203,14 +263,105 @@ def test_other_unusable_images(tmp_path):
             read_image(source)
 
 
-def test_masks_as_people_save_them(tmp_path):
-    sides = np.zeros((128, 96), np.uint8)
-    sides[20:100, 10:30], sides[24:110, 40:90] = 1, 2
-    white = Image.fromarray((sides > 0) * np.uint8(255))
-    indexed = Image.fromarray(sides)
-    indexed.putpalette([0, 0, 0, 0, 0, 128, 255, 255, 0])
-    saved = {"a.png": white, "b.jpg": white, "c.png": white.convert("1"), "d.png": indexed}
-    saved |= {"e.png": Image.fromarray(sides), "f.png": white.resize((48, 64), Image.NEAREST)}
-    for name, picture in saved.items():
-        picture.save(tmp_path / name)
-        assert np.mean(read_mask(tmp_path / name, sides.shape) != sides) < 0.001, name
+@pytest.mark.parametrize(
+    "name",
+    ["voi-8-bit", "voi-8-bit-packed", "modality-12-bit", "blank-voi-function", "narrow-window"],
+)
+def test_dicom_tables_and_windows_keep_a_ramp(name):
+    ramp = read_image(SAMPLES / f"{name}.dcm").ravel()
+    assert (np.diff(ramp) >= 0).all() and len(np.unique(ramp)) > 200
+
+
+def test_declared_padding_takes_none_of_the_range():
+    image = read_image(SAMPLES / "padding.dcm")
+    assert np.ptp(image[8:-8, 8:-8]) == 1 and not image[:8].any()
+
+
+@pytest.mark.parametrize("name", ["planar-16-bit", "signed-8-bit"])
+def test_tiff_layouts_that_pillow_misreads(name):
+    rows, columns = np.indices((96, 128))
+    expected = (2 * columns + rows) / (2 * 127 + 95)
+    np.testing.assert_allclose(read_image(SAMPLES / f"{name}.tif"), expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("stored", "fill", "photometric", "tags"),
+    [
+        (DEEP, 65535, "MONOCHROME2", [("PixelPaddingValue", "US", 65535)]),
+        (5000 - DEEP, 0, "MONOCHROME1", [("PixelPaddingValue", "US", 0)]),
+        (DEEP.astype("i2"), -2000, "MONOCHROME2", [("PixelPaddingValue", "US", 63536)]),
+        (
+            DEEP,
+            9500,
+            "MONOCHROME2",
+            [("PixelPaddingValue", "US", 9999), ("PixelPaddingRangeLimit", "US", 9000)],
+        ),
+    ],
+)
+def test_padding_is_black_however_it_is_declared(stored, fill, photometric, tags, tmp_path):
+    dataset = dicom(np.pad(stored, 4, constant_values=fill), photometric)
+    for declared in tags:
+        dataset.add_new(*declared)
+    dataset.save_as(tmp_path / "a", enforce_file_format=True)
+    np.testing.assert_allclose(read_image(tmp_path / "a"), np.pad(PICTURE / 255, 4), atol=1e-5)
+
+
+def test_a_tag_that_cannot_be_parsed_does_not_cost_the_pixels(tmp_path):
+    path = tmp_path / "a"
+    dicom(DEEP, WindowCenter="77.5", WindowWidth="88.5").save_as(path, enforce_file_format=True)
+    path.write_bytes(path.read_bytes().replace(b"88.5", b"wide", 1))
+    assert_is_the_picture(path)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_deep_tiff_is_turned_as_pillow_turns_a_plain_one(orientation, tmp_path):
+    for name, pixels in (("plain", PICTURE), ("deep", DEEP)):
+        tifffile.imwrite(tmp_path / name, pixels, extratags=[(274, "H", 1, orientation)])
+    np.testing.assert_allclose(
+        read_image(tmp_path / "deep"), read_image(tmp_path / "plain"), atol=1e-5
+    )
+
+
+HALF = PICTURE[::2]  # Its pixels are twice as tall as they are wide.
+
+
+def saved(dataset):
+    return lambda path: dataset.save_as(path, enforce_file_format=True)
+
+
+OBLONG = {
+    "spacing": saved(dicom(HALF, PixelSpacing=[0.4, 0.2])),
+    "imager": saved(dicom(HALF, PixelSpacing=[0, 0], ImagerPixelSpacing=[0.4, 0.2])),
+    "ratio": saved(dicom(HALF, PixelAspectRatio=[2, 1])),
+    "enhanced": saved(dicom(HALF, **shared(PixelMeasuresSequence=item(PixelSpacing=[2, 1])))),
+    "png": lambda path: Image.fromarray(HALF).save(path, "PNG", dpi=(200, 100)),
+    "jpeg": lambda path: Image.fromarray(HALF).save(path, "JPEG", dpi=(200, 100)),
+    "tiff": lambda path: tifffile.imwrite(path, HALF, resolution=(200, 100)),
+    "deep tiff": lambda path: tifffile.imwrite(path, DEEP[::2], resolution=(200, 100)),
+}
+
+
+@pytest.mark.parametrize("kind", OBLONG)
+def test_oblong_pixels_are_made_square(kind, tmp_path):
+    OBLONG[kind](tmp_path / "a")
+    image = read_image(tmp_path / "a")
+    assert image.shape == PICTURE.shape
+    assert np.corrcoef(image.ravel(), PICTURE.ravel())[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("header", "view"),
+    [
+        ({}, ""),
+        ({"Modality": "CT"}, "a CT image"),
+        ({"Modality": "DX", "ViewPosition": "LL"}, "a lateral view"),
+        ({"ViewCodeSequence": item(CodeMeaning="left lateral")}, "a lateral view"),
+        ({"SeriesDescription": "Chest LAT"}, "a lateral view"),
+        ({"PatientOrientation": ["A", "F"]}, "a lateral view"),
+        ({"SeriesDescription": "Chest PA and LAT", "PatientOrientation": ["L", "F"]}, ""),
+        ({"ViewPosition": "PA", "SeriesDescription": "lateral"}, ""),
+    ],
+)
+def test_the_header_says_when_a_picture_is_not_a_frontal_film(header, view, tmp_path):
+    saved(dicom(DEEP, **header))(tmp_path / "a")
+    assert read_film(tmp_path / "a").view == view

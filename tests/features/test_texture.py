@@ -138,7 +138,8 @@ def test_odd_masks_give_finite_values_or_a_reason(feature_set):
         assert np.isfinite(values(rng.integers(0, 2, shape), mask, feature_set)).all()
     for mask, reason in [
         (np.zeros((512, 512)), "empty"),
-        (np.eye(512), "too thin"),
+        (np.eye(512), "neighbouring"),
+        (np.eye(512) + np.eye(512, k=1), "too thin"),
         (np.ones((100, 512)), "512 x 100"),
     ]:
         with pytest.raises(InputError, match=reason):

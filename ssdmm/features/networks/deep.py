@@ -16,7 +16,7 @@ from ssdmm.features.extraction import Extraction, TextureFeatures
 from ssdmm.features.networks.augmentation import Augmentation
 from ssdmm.features.networks.base import NetworkEstimator
 from ssdmm.features.networks.network import REVISION
-from ssdmm.features.readers import Source, as_sources
+from ssdmm.features.sources import Source, as_sources
 from ssdmm.files import PathLike
 
 FROZEN_COMPONENTS, TEXTURE_COMPONENTS = 32, 16

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ssdmm.features.cache import content_key
-from ssdmm.features.readers import Source, Unusable, is_path, read_image
+from ssdmm.features.readers import read_image
 from ssdmm.features.resampling import resize
+from ssdmm.features.sources import Source, Unusable, is_path
 from ssdmm.tasks import in_threads
 
 REMEMBERED = 16384
