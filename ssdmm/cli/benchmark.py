@@ -36,6 +36,10 @@ def benchmark(
     label: options.Label = None,
     group: options.Group = None,
     columns: options.Columns = None,
+    exclude: options.Exclude = None,
+    metadata: options.Metadata = None,
+    samples: options.Samples = None,
+    site: options.Site = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     below_limit: options.BelowLimit = None,
@@ -75,6 +79,10 @@ def benchmark(
         label=label,
         group=group,
         columns=columns,
+        exclude=exclude,
+        metadata=metadata,
+        samples=samples,
+        site=site,
         composition=options.is_composition(embed),
         masks=masks,
         sheet=sheet,
@@ -84,8 +92,9 @@ def benchmark(
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
     for name in (report.PAGE, *(f"{table}.csv" for table in report.TABLES)):
-        outputs.check_output(out / name, dataset)
+        outputs.check_output(out / name, dataset, metadata)
     say(*dataset.notes)
+    options.refuse_limits(dataset)
     training = options.given(epochs=epochs, weights=weights, fine_tune=fine_tune or None)
     backbone = building.split_features(features)[1]
     if not backbone and not any(map(catalogue.is_network, catalogue.model_names(models or ""))):

@@ -24,6 +24,9 @@ def features(
     overlays: options.Overlays = None,
     label: options.Label = None,
     group: options.Group = None,
+    exclude: options.Exclude = None,
+    metadata: options.Metadata = None,
+    site: options.Site = None,
     sheet: options.Sheet = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
@@ -36,8 +39,16 @@ def features(
     from ssdmm.cli import building, outputs
 
     dataset = evaluation.load_dataset(
-        data, label=label, group=group, masks=masks, sheet=sheet, strict=False
-    )
+        data,
+        label=label,
+        group=group,
+        exclude=exclude,
+        metadata=metadata,
+        site=site,
+        masks=masks,
+        sheet=sheet,
+        strict=False,
+    ).check_patients()
     if dataset.kind != "images":
         raise InputError(f"{data} is a table of numbers already. Give it to `ssdmm fit`.")
     say(*dataset.notes)
@@ -49,7 +60,7 @@ def features(
         if (extractor := getattr(model, "features_", None)) is None:
             raise InputError(f"{like} is not a mixture fitted to images, so it has no features.")
     dataset = building.settle_masks(dataset, model, folder=masks, lungs=lungs)
-    outputs.check_table(out, dataset, *filter(None, [like]))
+    outputs.check_table(out, dataset, like, metadata)
     outputs.check_overlays(overlays, dataset, model)
     with evaluation.workers(scheduler, jobs):
         if like is None and hasattr(extractor, "backbone"):
@@ -63,7 +74,11 @@ def features(
             outputs.write_overlays(dataset, found.skipped, model, overlays)
 
     about = options.given(
-        file=dataset.names, label=dataset.y, group=dataset.groups, split=dataset.split
+        file=dataset.names,
+        label=dataset.y,
+        group=dataset.groups,
+        site=dataset.sites,
+        split=dataset.split,
     )
     table = pd.DataFrame(about).join(_tagged(found.table, extractor), how="inner")
     if found.flagged:

@@ -22,6 +22,11 @@ def fit(
     label: options.Label = None,
     group: options.Group = None,
     columns: options.Columns = None,
+    exclude: options.Exclude = None,
+    metadata: options.Metadata = None,
+    samples: options.Samples = None,
+    site: options.Site = None,
+    weight: options.Weight = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     below_limit: options.BelowLimit = None,
@@ -72,6 +77,11 @@ def fit(
         label=label,
         group=group,
         columns=columns,
+        exclude=exclude,
+        metadata=metadata,
+        samples=samples,
+        site=site,
+        weight=weight,
         composition=options.is_composition(embed),
         masks=masks,
         sheet=sheet,
@@ -81,7 +91,8 @@ def fit(
     )
     dataset = whole.training().check_labels()
     say(*dataset.notes)
-    outputs.check_output(out, whole)
+    options.refuse_limits(dataset)
+    outputs.check_output(out, whole, metadata)
     _describe(dataset, len(whole))
 
     settings = mixture | given(n_components=count, n_jobs=jobs, random_state=seed)
@@ -161,8 +172,11 @@ def _fit(estimator: Any, data: "Dataset", copies: bool, composition: bool) -> No
     from ssdmm.evaluation import find_families
     from ssdmm.features import MaskWarning
 
+    weighting = fit_arguments(estimator, sample_weight=data.weights)
+    if data.weights is not None and not weighting:
+        raise InputError(f"{type(estimator).__name__} takes no weights, so leave out --weight.")
     if data.y is None:
-        estimator.fit(data.X)
+        estimator.fit(data.X, **weighting)
         return
     groups = data.groups
     if groups is None and copies:
@@ -172,4 +186,5 @@ def _fit(estimator: Any, data: "Dataset", copies: bool, composition: bool) -> No
     with warnings.catch_warnings():  # The command names these images itself, in full.
         warnings.simplefilter("ignore", SkippedImagesWarning)
         warnings.simplefilter("ignore", MaskWarning)
-        estimator.fit(data.X, data.y, **fit_arguments(estimator, groups=groups, masks=data.masks))
+        known = fit_arguments(estimator, groups=groups, masks=data.masks)
+        estimator.fit(data.X, data.y, **known, **weighting)

@@ -1,11 +1,14 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 from ssdmm.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from ssdmm.data.observations import Observations
 
 Data = Annotated[
     Path,
@@ -22,7 +25,23 @@ Label = Annotated[
 ]
 Group = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="The column of patients or sites.  [default: patient or group]"),
+    Option(
+        metavar="COLUMN", help="The column of patients.  [default: patient, subject_id, group...]"
+    ),
+]
+Site = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column of sites.  [default: a manifest's site]")
+]
+Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column of each row's weight.")]
+Exclude = Annotated[
+    str | None, Option(metavar="A,B,*_sd", help="Columns that are neither parts nor patients.")
+]
+Metadata = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of labels and covariates, joined on the sample id."),
+]
+Samples = Annotated[
+    Literal["rows", "columns"] | None, Option(help="Where the samples lie, if that is unclear.")
 ]
 Columns = Annotated[
     str | None,
@@ -121,6 +140,18 @@ def parse_components(text: str | None) -> int | str | None:
 def is_composition(embed: str | None) -> bool:
     """Tell whether a table's rows are parts of a whole under this ``--embed``."""
     return embed not in ("whiten", "minmax")
+
+
+def refuse_limits(data: "Observations") -> None:
+    """Stop at entries below a detection limit, which the estimators would take for absent parts."""
+    if data.limits is not None and (below := data.limits.to_numpy() > 0).any():
+        row, column = (int(places[0]) for places in below.nonzero())
+        raise InputError(
+            f"{data.source}, row {data.X.index[row]}, column '{data.X.columns[column]}' is below a "
+            f"detection limit ({below.sum()} in all). Replace each with a value, with 0 if the "
+            "part is absent, or with a blank if it is unknown; --below-limit 0.65 reads <L as "
+            "0.65 x L."
+        )
 
 
 def given(**settings: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ssdmm.data.datasets import Dataset
 
 
-def check_output(out: Path, data: "Dataset", *inputs: Path) -> None:
+def check_output(out: Path, data: "Dataset", *inputs: Path | None) -> None:
     """Refuse, before any long work, a file that cannot be written or that is one of the inputs."""
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
@@ -28,14 +28,14 @@ def check_output(out: Path, data: "Dataset", *inputs: Path) -> None:
         images = data.X if data.kind == "images" else ()
         masks = () if data.masks is None else filter(None, data.masks)
         for path in (data.source, *inputs, *images, *masks):
-            if os.path.exists(path) and out.samefile(path):
+            if path and os.path.exists(path) and out.samefile(path):
                 raise InputError(f"{out} is one of the inputs. Give --out another name.")
     out.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(out.parent, os.W_OK):
         raise InputError(f"Cannot write in {out.parent}. Give --out another folder.")
 
 
-def check_table(out: Path, data: "Dataset", *inputs: Path) -> None:
+def check_table(out: Path, data: "Dataset", *inputs: Path | None) -> None:
     """Check an output that is a table."""
     check_writable(out)
     check_output(out, data, *inputs)

@@ -28,6 +28,10 @@ def predict(
         str | None,
         Option(metavar="A,B,C:F", help="The parts, for a model fitted without column names."),
     ] = None,
+    group: options.Group = None,
+    exclude: options.Exclude = None,
+    metadata: options.Metadata = None,
+    samples: options.Samples = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     below_limit: options.BelowLimit = None,
@@ -61,6 +65,11 @@ def predict(
         data,
         label=label,
         columns=columns if fitted_names is None else list(fitted_names),
+        group=group,
+        exclude=exclude,
+        metadata=metadata,
+        samples=samples,
+        unmatched="keep",
         composition=options.is_composition(getattr(estimator, "embed", "whiten")),
         masks=masks,
         sheet=sheet,
@@ -72,7 +81,8 @@ def predict(
         wanted, got = ("images", "a table of numbers")[:: 1 if takes_images else -1]
         raise InputError(f"{model} was fitted to {wanted}, and {data} holds {got}.")
     say(*dataset.notes)
-    outputs.check_table(out, dataset, model)
+    options.refuse_limits(dataset)
+    outputs.check_table(out, dataset, model, metadata)
 
     with evaluation.workers(scheduler, jobs):
         if takes_images:
@@ -84,6 +94,7 @@ def predict(
             options.refuse(f"{data} is a table of numbers", overlays=overlays, occlusion=occlusion)
             table = _predict_rows(estimator, dataset, named=fitted_names is not None)
         table.insert(0, "file" if takes_images else "row", dataset.names)
+        table = _with_ids(table, dataset)
         if dataset.y is not None:
             table["known_label"] = dataset.y
         evaluation.write_table(table, out)
@@ -106,11 +117,14 @@ def _predict_rows(estimator: Any, data: "Dataset", named: bool) -> "pd.DataFrame
             f"{listing(data.X.columns, 30)}. List them in the fitted order with --columns."
         )
     rows = data.X.set_axis(estimator.feature_names_in_, axis=1) if named else data.X.to_numpy()
-    table = prediction_table(estimator, rows).reset_index(drop=True)
+    return prediction_table(estimator, rows).reset_index(drop=True)
+
+
+def _with_ids(table: "pd.DataFrame", data: "Dataset") -> "pd.DataFrame":
+    """Add the input's identifying columns, and the patients that its folders name."""
     if data.ids is None:
-        return table
-    ids = data.ids.drop(columns=["row", *table.columns], errors="ignore")
-    return table.join(ids.reset_index(drop=True))
+        return table if data.groups is None else table.assign(patient=data.groups)
+    return table.join(data.ids.drop(columns=table.columns, errors="ignore").set_axis(table.index))
 
 
 def _reasons(table: "pd.DataFrame", column: str) -> dict[Any, str]:

@@ -4,97 +4,46 @@ import dataclasses
 import os
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from ssdmm.data import folders, parts
+from ssdmm.data import folders, orientation, patients
+from ssdmm.data.columns import choose_parts, read_covariates, read_parts, read_weights
+from ssdmm.data.metadata import join
+from ssdmm.data.names import id_key, is_identifier, split_names
 from ssdmm.data.numerals import NumberReader
-from ssdmm.data.tables import TABLE_SUFFIXES, Table, fold, read_table
+from ssdmm.data.observations import Observations
+from ssdmm.data.tables import TABLE_SUFFIXES, Table, read_table
 from ssdmm.errors import InputError, listing
 from ssdmm.files import PathLike
 
+Dataset = Observations  # Its name in ssdmm.evaluation.
+
 _FILE = ("file", "filename", "filepath", "path", "image", "image path")
-_GROUP = ("patient", "patient id", "group")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | (
     dict.fromkeys(("val", "valid", "validation"), "validation")
 )
 _UNKNOWN = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
-_FEWEST_PATIENT_FOLDERS = 5
 
 
 @dataclasses.dataclass
-class Dataset:
-    """Rows to fit or predict. Labels, groups and splits are text, and "" where unknown.
+class _Request:
+    """What the user has said of a table's columns and cells."""
 
-    ``X`` is an array of paths, or a DataFrame of floats indexed by the row numbers of its file.
-    ``names`` are the files as the user wrote them, or the rows counted from 1. ``ids`` holds a
-    table's identifying columns, and ``notes`` says what was left out in reading, and why.
-    """
+    roles: dict[str, str]
+    columns: list[str]
+    exclude: list[str]
+    covariates: list[str]
+    composition: bool
+    decimal: str | None
+    below_limit: float | None
 
-    kind: Literal["images", "table"]
-    X: Any
-    y: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    split: np.ndarray | None = None
-    masks: np.ndarray | None = None
-    names: np.ndarray = None  # type: ignore[assignment]
-    source: Path = Path()
-    ids: pd.DataFrame | None = None
-    notes: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.names is None:
-            self.names = np.arange(1, len(self) + 1)
-
-    def __len__(self) -> int:
-        return len(self.X)
-
-    def subset(self, rows: Any) -> Self:
-        """Return the rows at these positions, or where a boolean mask is true."""
-        rows = np.arange(len(self))[rows]
-        columns = {
-            name: value.iloc[rows] if isinstance(value, pd.DataFrame) else value[rows]
-            for name, value in vars(self).items()
-            if isinstance(value, np.ndarray | pd.DataFrame)
-        }
-        return dataclasses.replace(self, **columns)
-
-    def training(self) -> Self:
-        """Return the rows whose split is "train", or all where there is no split."""
-        if self.split is None:
-            return self
-        if not (self.split == "train").any():
-            raise InputError(
-                f"{self.source} has no training rows: its splits are "
-                f"{listing(map(repr, np.unique(self.split).tolist()))}. Name one of them 'train'."
-            )
-        return self.subset(self.split == "train")
-
-    def check_labels(self) -> Self:
-        """Refuse rows with no label or group, and labels that are spelled two ways."""
-        for what, values in {"label": self.y, "group": self.groups}.items():
-            if values is not None and (blank := values == "").any():
-                table = self.kind == "table"
-                where = listing(self.X.index[blank] if table else self.names[blank])
-                raise InputError(
-                    f"{self.source}: {'row ' * table}{where} has no {what}. "
-                    "Give each one, or take them out."
-                )
-        spellings = defaultdict(list)
-        for label in np.unique(self.y).tolist() if self.y is not None else ():
-            spellings[fold(str(label)).rstrip(".")].append(label)
-        for label, same in spellings.items():
-            if len(same) > 1 and len(label) > 2:
-                raise InputError(
-                    f"{self.source}: the labels {listing(map(repr, same))} differ only in letter "
-                    "case, spacing or a full stop. Spell each class one way."
-                )
-        return self
+    def reader(self, table: Table) -> NumberReader:
+        return NumberReader(table.path, table.separator, self.decimal, self.below_limit)
 
 
 def load_dataset(
@@ -103,26 +52,39 @@ def load_dataset(
     label: str | None = None,
     group: str | None = None,
     columns: Sequence[str] | str | None = None,
+    exclude: Sequence[str] | str | None = None,
+    covariates: Sequence[str] | str | None = None,
+    weight: str | None = None,
+    site: str | None = None,
+    metadata: PathLike | None = None,
+    unmatched: Literal["drop", "keep"] = "drop",
+    samples: Literal["rows", "columns"] | None = None,
     composition: bool = True,
     masks: PathLike | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     below_limit: float | None = None,
     strict: bool = True,
-) -> Dataset:
+) -> Observations:
     """Read a folder of images, one image, a manifest or a table of numbers.
 
     Parameters
     ----------
-    label, group : the columns of classes and of patients or sites. By default those named
-        "label", and "patient" or "group", if there are any.
-    columns : the parts of a table, as names or "A,B,FIRST:LAST". By default every column of
-        measurements; ``notes`` says which were left out.
+    label, group : the columns of classes and of patients. By default the one named "label", and
+        one named like "patient", "subject_id" or "group", if there are any.
+    columns, exclude : a table's parts, or columns that are neither parts nor patients, as a list
+        or as "A,B,FIRST:LAST,*_sd". By default the values decide, ``notes`` says how, and any
+        doubt is an error.
+    covariates : columns that are never parts, and are sure to be in ``covariates``.
+    weight, site : the columns of each row's weight and site. A manifest's "site" is found.
+    metadata, unmatched : a second table with labels and covariates, joined on the sample id, and
+        what to do with the rows that it lacks.
+    samples : whether the samples are the file's rows or columns, where that is unclear.
     composition : whether a table's rows are parts of a whole, and so never negative.
     masks : a folder of lung masks named like the images.
     sheet, decimal, below_limit : the sheet of a workbook, the decimal mark where it is
         ambiguous, and the share of a detection limit that stands for an entry such as <0.01.
-    strict : whether to refuse blank labels and groups.
+    strict : whether to refuse blank labels and groups, and repeated ids that may be patients.
     """
     path = Path(path)
     if not path.exists():
@@ -130,20 +92,19 @@ def load_dataset(
     if path.is_dir():
         manifests = [p for p in sorted(path.glob("[Mm]anifest.*")) if is_table_file(p)]
         path = manifests[0] if manifests else path
+    given = {"y": label, "groups": group, "weights": weight, "sites": site}
+    roles = {role: name for role, name in given.items() if name}
     if is_table_file(path):
-        table = read_table(path, sheet)
-        roles = _roles(table, label, group)
-        if columns is None and _is_manifest(table):
-            data = _from_manifest(table, roles)
-        else:
-            reader = NumberReader(path, table.separator, decimal, below_limit)
-            data = _from_table(table, reader, roles, columns, composition)
-    elif label or group or columns:
+        parts, others, asked = map(split_names, (columns, exclude, covariates))
+        request = _Request(roles, parts, others, asked, composition, decimal, below_limit)
+        table, second = _open(path, sheet, metadata, samples, request)
+        data = _from_file(table, second, unmatched == "keep", request)
+    elif roles or columns or exclude or covariates or metadata or samples:
         raise InputError(f"{path} is not a table or manifest, so it has no columns to choose.")
     elif path.is_dir():
         data = _from_folder(path)
     else:
-        data = Dataset("images", _paths([path]), names=_texts([path.name]), source=path)
+        data = Observations("images", _paths([path]), names=_texts([path.name]), source=path)
     if masks is not None:
         if data.kind != "images":
             raise InputError(f"{path} is a table of numbers, so it takes no masks.")
@@ -156,15 +117,120 @@ def is_table_file(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 
-def _roles(table: Table, label: str | None, group: str | None) -> dict[str, str]:
-    roles = {
-        role: table.require([name])[0] for role, name in (("y", label), ("groups", group)) if name
-    }
-    for role, names in {"y": ("label",), "groups": _GROUP, "split": ("split",)}.items():
-        column = None if role in roles else table.find(*names)
-        if column and column not in roles.values() and table.cells[column].ne("").any():
-            roles[role] = column
-    return roles
+def _open(
+    path: Path, sheet: str | None, metadata: PathLike | None, samples: str | None, request: _Request
+) -> tuple[Table, Table | None]:
+    """Return the table with a sample in each row, and its metadata."""
+    if samples not in (None, "rows", "columns"):
+        raise InputError(f"samples must be 'rows' or 'columns', not {samples!r}.")
+    asked = [end for name in request.columns for end in name.split(":")]
+    asked += request.roles.values()
+    second, ids = None, []
+    if metadata is not None:
+        if not (is_table_file(Path(metadata)) and os.path.exists(metadata)):
+            raise InputError(f"There is no table of metadata at {metadata}.")
+        second = read_table(metadata)
+        ids = list(second.cells.iloc[:, 0])
+        asked = [name for name in asked if not second.find(name)]
+    table = read_table(path, sheet, None if samples == "columns" else [*asked, *ids])
+    if samples is None and not table.find(*_FILE):
+        samples = (
+            "columns"
+            if orientation.samples_are_columns(table, asked, {*map(id_key, ids)})
+            else None
+        )
+    return orientation.turn(table) if samples == "columns" else table, second
+
+
+def _from_file(
+    table: Table, second: Table | None, keep_unmatched: bool, request: _Request
+) -> Observations:
+    """Give each column its role, and read it as that."""
+    is_manifest = not request.columns and _is_manifest(table)
+    own = list(table.cells.columns)
+    if second is not None:
+        join(table, second, keep_unmatched)
+    table.excluded = request.exclude
+    excluded, asked = table.select(request.exclude), table.select(request.covariates)
+    parts = [name for name in table.select(request.columns) if name not in {*excluded, *asked}]
+    roles = {role: table.require([name])[0] for role, name in request.roles.items()}
+    if len(set(parts)) < len(parts):
+        raise InputError(f"{table.path}: a column comes twice among {listing(parts, 30)}.")
+    if twice := [name for name in parts if name in roles.values()]:
+        raise InputError(f"{table.path}: '{twice[0]}' cannot be both a part and a label.")
+    taken = {*parts, *excluded, *roles.values()}
+    usual = _usual_roles(table, [n for n in table.cells.columns if n not in taken], is_manifest)
+    usual = {role: name for role, name in usual.items() if role not in roles}
+
+    if is_manifest:
+        data = _from_manifest(table)
+        used = {table.find(*_FILE), table.find("mask")}
+    else:
+        candidates = [name for name in own if name not in {*taken, *asked, table.key}]
+        data = _from_table(table, parts if request.columns else None, candidates, usual, request)
+        used = set(data.X.columns)
+    roles |= {role: name for role, name in usual.items() if name not in used}
+
+    free = [name for name in table.cells.columns if name not in used and name not in roles.values()]
+    if "groups" not in roles:
+        labels = table.cells[roles["y"]] if "y" in roles else None
+        unclaimed = [name for name in free if name not in excluded and name != table.find(*_FILE)]
+        column, data.patients_question = patients.repeated_ids(table, unclaimed, labels)
+        if column:
+            roles["groups"] = column
+    if "groups" in roles and "groups" not in request.roles:
+        table.notes.append(
+            f"Rows with the same '{roles['groups']}' are kept together, as one patient."
+        )
+    marks = {table.key, roles.get("groups"), roles.get("sites")}
+    ids = [
+        n
+        for n in table.cells.columns
+        if n in marks or (n in free and (is_identifier(n) or n == table.find("file")))
+    ]
+    kept = {*free, roles.get("sites")} - {roles.get("groups"), table.key} | {*asked}
+    covariates = _covariates(table, second, own, kept, asked, request)
+    if "weights" in roles:
+        source = second if second and roles["weights"] not in own else table
+        data.weights = read_weights(table, request.reader(source), roles.pop("weights"))
+    return dataclasses.replace(
+        data,
+        ids=table.cells[ids],
+        covariates=covariates.reset_index(drop=True) if is_manifest else covariates,
+        notes=tuple(table.notes),
+        **_annotations(table, roles),
+    )
+
+
+def _usual_roles(table: Table, free: list[str], is_manifest: bool) -> dict[str, str]:
+    """Return the columns that have a role by their name alone."""
+    names = {"y": "label", "split": "split"} | ({"sites": "site"} if is_manifest else {})
+    found = {role: table.find(name) for role, name in names.items()}
+    found["groups"] = patients.named_column(table, free)
+    return {role: n for role, n in found.items() if n and n in free and table.cells[n].ne("").any()}
+
+
+def _covariates(
+    table: Table,
+    second: Table | None,
+    own: list[str],
+    kept: set[Any],
+    asked: list[str],
+    request: _Request,
+) -> pd.DataFrame:
+    """Read the kept columns, each with the decimal mark of the file that it came from."""
+    names = [name for name in table.cells.columns if name in kept]
+    sources = [
+        (table, [n for n in names if n in own]),
+        (second or table, [n for n in names if n not in own]),
+    ]
+    frames = [
+        read_covariates(
+            table.cells[some], dataclasses.replace(request.reader(source), below_limit=None), asked
+        )
+        for source, some in sources
+    ]
+    return pd.concat(frames, axis=1)
 
 
 def _annotations(table: Table, roles: dict[str, str]) -> dict[str, Any]:
@@ -174,7 +240,12 @@ def _annotations(table: Table, roles: dict[str, str]) -> dict[str, Any]:
         found["y"] = cells[roles["y"]]  # So common an NA is a class, such as North America.
     if "split" in found:
         found["split"] = [_SPLITS.get(text, text) for text in found["split"].str.lower()]
-    return {role: _texts(values) for role, values in found.items()}
+    return {
+        role: patients.one_spelling(_texts(values))
+        if role in ("groups", "sites")
+        else _texts(values)
+        for role, values in found.items()
+    }
 
 
 def _is_manifest(table: Table) -> bool:
@@ -192,7 +263,7 @@ def _is_manifest(table: Table) -> bool:
     return measured < (8 if images else 2)
 
 
-def _from_manifest(table: Table, roles: dict[str, str]) -> Dataset:
+def _from_manifest(table: Table) -> Observations:
     entries = table.cells[table.find(*_FILE)]
     if len(blank := entries.index[entries == ""]):
         raise InputError(f"{table.path}, row {listing(blank)}: column '{entries.name}' is blank.")
@@ -208,58 +279,39 @@ def _from_manifest(table: Table, roles: dict[str, str]) -> Dataset:
     if (column := table.find("mask")) and (given := table.cells[column] != "").any():
         masks = np.full(len(images), None, dtype=object)
         masks[given.to_numpy(bool)] = _paths(folders.locate(table.cells[column][given], folder))
-    return Dataset(
-        "images",
-        _paths(images),
-        masks=masks,
-        names=_texts(entries),
-        source=table.path,
-        notes=tuple(table.notes),
-        **_annotations(table, roles),
+    return Observations(
+        "images", _paths(images), masks=masks, names=_texts(entries), source=table.path
     )
 
 
 def _from_table(
     table: Table,
-    reader: NumberReader,
+    parts: list[str] | None,
+    candidates: list[str],
     roles: dict[str, str],
-    columns: Sequence[str] | str | None,
-    composition: bool,
-) -> Dataset:
+    request: _Request,
+) -> Observations:
+    reader, composition = request.reader(table), request.composition
     left_out: dict[str, str] = {}
-    if columns is None:
-        values, left_out = parts.choose_parts(table, reader, roles.values(), composition)
-    else:
-        if isinstance(columns, str):
-            columns = [name.strip() for name in columns.split(",") if name.strip()]
-        values = parts.read_parts(table, reader, columns)
-        if twice := [name for name in values.columns if name in roles.values()]:
-            raise InputError(f"{table.path}: '{twice[0]}' cannot be both a part and a label.")
+    if parts is None:
+        parts, left_out = choose_parts(table, reader, candidates, roles.values(), composition)
     reasons = listing((f"{name} ({reason})" for name, reason in left_out.items()), 30)
-    if values.shape[1] < 1 + composition:
+    if len(parts) < 1 + composition:
         raise InputError(
-            f"{table.path} has too few columns of numbers ({listing(values.columns) or 'none'}). "
+            f"{table.path} has too few columns of numbers ({listing(parts) or 'none'}). "
             f"Left out: {reasons or 'none'}. Name the parts with --columns; a manifest of images "
             "needs a column named 'file'."
         )
-    if composition:
-        parts.check_composition(table, values)
-    notes = [*table.notes, f"Using {values.shape[1]} columns: {listing(values.columns, 30)}."]
-    if left_out:
-        notes.append(f"Left out: {reasons}. Choose others with --columns.")
-    others = table.cells.columns.difference([*values.columns, *roles.values()], sort=False)
-    ids = [name for name in others if parts.is_identifier(name) or name == table.find("file")]
-    return Dataset(
-        "table",
-        values,
-        source=table.path,
-        ids=table.cells[ids],
-        notes=tuple(notes),
-        **_annotations(table, roles),
+    table.notes.append(
+        f"Using {len(parts)} columns: {listing(parts, 3 if table.holds_taxa else 30)}."
     )
+    if left_out:
+        table.notes.append(f"Left out: {reasons}. Choose others with --columns.")
+    values, limits = read_parts(table, reader, parts, composition)
+    return Observations("table", values, source=table.path, limits=limits)
 
 
-def _from_folder(folder: Path) -> Dataset:
+def _from_folder(folder: Path) -> Observations:
     images: list[Path] = []
     others: list[Path] = []
     for path in folders.list_files(folder):
@@ -279,11 +331,13 @@ def _from_folder(folder: Path) -> Dataset:
         labels = _texts(s[0] if s else "" for s in steps)
     if all(len(s) > 1 for s in steps):
         per_class = pd.Series([s[0] for s in {s[:2] for s in steps}]).value_counts()
-        if per_class.min() >= _FEWEST_PATIENT_FOLDERS:
-            groups = _texts(s[1] for s in steps)
+        if per_class.min() >= patients.FEWEST_PATIENTS:
+            groups = patients.one_spelling(_texts(s[1] for s in steps))
             notes.append("Each folder inside a class is taken as one patient.")
     paths, names = _paths([folder / i for i in images]), _texts(i.as_posix() for i in images)
-    return Dataset("images", paths, labels, groups, split, None, names, folder, notes=tuple(notes))
+    return Observations(
+        "images", paths, labels, groups, split, None, names, folder, notes=tuple(notes)
+    )
 
 
 def _paths(paths: Sequence[Path]) -> np.ndarray:

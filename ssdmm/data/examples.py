@@ -6,7 +6,7 @@ import skimage.data
 from scipy.ndimage import gaussian_filter
 from skimage.util import view_as_blocks
 
-from ssdmm.data.datasets import Dataset
+from ssdmm.data.observations import Observations
 
 _SEDIMENTS = {  # Weight, lam and a of each kind of sediment, over these parts.
     "beach": (0.40, [0.62, 0.17, 0.07, 0.10, 0.04], 0.9),
@@ -17,17 +17,17 @@ _PARTS = ["sand", "silt", "clay", "shell", "organic"]
 _ALPHA = np.array([10.0, 14.0, 9.0, 4.0, 6.0])
 
 
-def simulated_sediments(rows: int = 300, seed: int = 0) -> Dataset:
+def simulated_sediments(rows: int = 300, seed: int = 0) -> Observations:
     """Draw percentages of five parts from three shifted-scaled Dirichlet components."""
     rng = np.random.default_rng(seed)
     weights, lam, a = map(np.array, zip(*_SEDIMENTS.values(), strict=True))
     kinds = rng.choice(len(weights), rows, p=weights)
     amounts = lam[kinds] * (rng.gamma(_ALPHA, size=(rows, len(_PARTS))) / _ALPHA) ** a[kinds, None]
     table = pd.DataFrame(100 * amounts / amounts.sum(axis=1, keepdims=True), columns=_PARTS)
-    return Dataset("table", table, np.array(list(_SEDIMENTS))[kinds])
+    return Observations("table", table, np.array(list(_SEDIMENTS))[kinds])
 
 
-def texture_patches(size: int = 32) -> Dataset:
+def texture_patches(size: int = 32) -> Observations:
     """Cut scikit-image's photographs of brick, grass and gravel (CC0) into square patches.
 
     The patches do not overlap. The right quarter of each photograph is the test split, and each
@@ -39,7 +39,7 @@ def texture_patches(size: int = 32) -> Dataset:
     patches = np.array([view_as_blocks(picture, (size, size)) for picture in pictures])
     labels = np.repeat(names, count**2)
     columns = np.tile(np.arange(count), len(names) * count)
-    return Dataset(
+    return Observations(
         "images",
         _objects(patches.reshape(-1, size, size)),
         labels,
@@ -48,7 +48,7 @@ def texture_patches(size: int = 32) -> Dataset:
     )
 
 
-def simulated_films(count: int = 200, size: int = 128, seed: int = 0) -> Dataset:
+def simulated_films(count: int = 200, size: int = 128, seed: int = 0) -> Observations:
     """Draw cartoons of chest X-rays; half have patchy opacities, from faint to dense.
 
     They are for trying the tools, and say nothing of accuracy on real films.
@@ -56,7 +56,7 @@ def simulated_films(count: int = 200, size: int = 128, seed: int = 0) -> Dataset
     rng = np.random.default_rng(seed)
     ill = np.arange(count) % 2 == 1
     films = [_film(rng, size, rng.uniform(0.02, 0.18) if opaque else 0) for opaque in ill]
-    return Dataset(
+    return Observations(
         "images",
         _objects(np.array(films)),
         np.where(ill, "PNEUMONIA", "NORMAL"),

@@ -9,7 +9,8 @@ import pandas as pd
 import pooch
 from PIL import Image
 
-from ssdmm.data.datasets import Dataset, load_dataset
+from ssdmm.data.datasets import load_dataset
+from ssdmm.data.observations import Observations
 from ssdmm.data.tables import write_table
 from ssdmm.errors import InputError
 from ssdmm.files import atomic, cache_folder
@@ -29,7 +30,7 @@ CREDIT = (
 )
 
 
-def fetch_pneumonia_mnist(size: int = 128, *, mirror: str | None = None) -> Dataset:
+def fetch_pneumonia_mnist(size: int = 128, *, mirror: str | None = None) -> Observations:
     """Download PneumoniaMNIST once, and return its 5856 chest X-rays with the official split.
 
     The images are ``size`` pixels square: 28, 64, 128 or 224. They are kept in the cache as PNG

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ssdmm.data.names import option
 from ssdmm.errors import InputError
 
+TEXT = "string[pyarrow]"
 MISSING = {"", "na", "n/a", "#n/a", "n.a.", "nan", "null", "<na>"}
 LIMIT = r"(?i:[<>≤≥].*|n\.?d\.?|b\.?d\.?l?\.?|b?l?lo[dq]|tr\.?|trace)"
 
@@ -31,16 +33,21 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
-def share_numeric(cells: pd.DataFrame) -> pd.Series:
-    """Return the share of each column's entries that are measurements; NaN if it has none."""
+def count_entries(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return how many ``numbers``, ``limits`` and other ``words`` each column has."""
     text = _stacked(cells)
-    filled = ~_where(text.str.lower().isin(MISSING))
-    numeric = _matching(text, _NUMBER.pattern) | _matching(text, LIMIT)
-    counts = [
-        pd.Series(mask.reshape(-1, len(cells)).sum(axis=1), index=cells.columns)
-        for mask in (numeric & filled, filled)
-    ]
-    return counts[0] / counts[1]
+    numbers, limits = _matching(text, _NUMBER.pattern), _matching(text, LIMIT)
+    words = ~(numbers | limits | _where(text.str.lower().isin(MISSING)))
+    kinds = {"numbers": numbers, "limits": limits, "words": words}
+    counts = {kind: mask.reshape(cells.shape[::-1]).sum(axis=1) for kind, mask in kinds.items()}
+    return pd.DataFrame(counts, index=cells.columns)
+
+
+def rough_values(cells: pd.DataFrame) -> np.ndarray:
+    """Return the cells' values, with NaN for other text, where a misread mark costs little."""
+    text = _stacked(cells)
+    values = _reading(text, ".")
+    return np.where(np.isnan(values), _reading(text, ","), values).reshape(cells.shape[::-1]).T
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class NumberReader:
     """Turns a table's text into floats, and says where it cannot.
 
     ``decimal`` settles entries such as 1,234. ``below_limit`` is the share of a detection limit
-    that stands for an entry such as <0.01; without it such an entry is an error.
+    that stands for an entry such as <0.01; without it the entry is 0, and keeps its limit.
     """
 
     path: Path
@@ -58,32 +65,44 @@ class NumberReader:
 
     def read(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Return the cells as floats, with NaN for blanks."""
+        return self.read_with_limits(cells, censored=False)[0]
+
+    def read_with_limits(
+        self, cells: pd.DataFrame, censored: bool
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return the cells and their limits, or 0; these are an error unless ``censored``."""
         if self.decimal not in (None, ".", ","):
             raise InputError(f"The decimal mark must be '.' or ',', not '{self.decimal}'.")
-        text = _stacked(cells)
+        written = text = _stacked(cells)
         blank = _where(text.str.lower().isin(MISSING))
-        scale = np.ones(len(text))
-        if self.below_limit is not None:
-            scale[_matching(text, "[<≤].*")] = self.below_limit
+        below = _matching(text, "[<≤].*") & (censored or self.below_limit is not None)
+        if below.any():
             text = text.str.replace("^[<≤]=? *", "", regex=True)
-        values = self._values(cells, text) * scale
-        unread = ~blank & ~np.isfinite(values)
-        self._refuse(
-            cells,
-            unread & _matching(text, LIMIT),
-            "is a detection limit, not a measurement. Replace it with a value, with 0 if the "
-            "part is absent, or with a blank if it is unknown; --below-limit 0.65 reads <L as "
-            "0.65 x L",
-        )
-        self._refuse(
-            cells,
-            unread,
-            "is not a finite number. Correct it, leave it blank if it is unknown, or choose "
-            "other columns with --columns",
-        )
+        values = self._values(cells, text)
+        unread = ~blank & ~np.isfinite(values) | below & ~(values > 0)
+        if unread.any():
+            self._refuse(
+                cells,
+                unread & _matching(written, LIMIT),
+                "is a detection limit, not a measurement. "
+                + (
+                    "Write a lower limit like <0.01"
+                    if censored
+                    else "--below-limit 0.65 reads <L as 0.65 x L"
+                )
+                + ". Otherwise replace it with a value, with 0 if the part is absent, or with a "
+                "blank if it is unknown",
+            )
+            self._refuse(
+                cells,
+                unread,
+                "is not a finite number. Correct it, write 0 if the part is absent, leave it blank "
+                "if it is unknown, or leave the column out with {exclude}",
+            )
         self._check_percentages(cells, text, values)
-        grid = values.reshape(-1, len(cells)).T
-        return pd.DataFrame(grid, index=cells.index, columns=cells.columns)
+        limits = np.where(below & (self.below_limit is None), values, 0)
+        values = np.where(below, values * (self.below_limit or 0), values)
+        return _shaped_like(cells, values), _shaped_like(cells, limits)
 
     def _values(self, cells: pd.DataFrame, text: pd.Series) -> np.ndarray:
         if self.decimal:
@@ -106,7 +125,7 @@ class NumberReader:
             says_comma = commas.all() and not small and self.separator != ","
         # A column's own entries outweigh the rest of the table.
         own_point, own_comma = (
-            mask.reshape(-1, len(cells)).any(axis=1).repeat(len(cells))
+            mask.reshape(cells.shape[::-1]).any(axis=1).repeat(len(cells))
             for mask in (only_point, only_comma)
         )
         point = np.where(own_point | own_comma, own_point, says_point)
@@ -120,7 +139,7 @@ class NumberReader:
         return np.where(~is_point | (either & comma), with_comma, with_point)
 
     def _check_percentages(self, cells: pd.DataFrame, text: pd.Series, values: np.ndarray) -> None:
-        percent = _where(text.str.endswith("%")).reshape(-1, len(cells))
+        percent = _where(text.str.endswith("%")).reshape(cells.shape[::-1])
         grid = values.reshape(percent.shape)
         bare = ~percent & (grid > 0)
         doubtful = (percent & (grid > 1)).any(axis=1) & ~(bare & (grid > 1)).any(axis=1)
@@ -132,13 +151,17 @@ class NumberReader:
         )
 
     def _refuse(self, cells: pd.DataFrame, wrong: np.ndarray, problem: str) -> None:
-        refuse_cells(self.path, cells, wrong.reshape(-1, len(cells)).T, problem)
+        refuse_cells(self.path, cells, wrong.reshape(cells.shape[::-1]).T, problem)
 
 
 def refuse_cells(path: Path, cells: pd.DataFrame, wrong: np.ndarray, problem: str) -> None:
-    """Raise an error that names the first of the wrong cells, if there are any."""
+    """Raise an error that names the first of the wrong cells, if there are any.
+
+    In ``problem``, {exclude} stands for the option that leaves their columns out.
+    """
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
+        problem = problem.format(exclude=option("exclude", cells.columns[wrong.any(axis=0)]))
         others = f" The same goes for {wrong.sum() - 1} more." if wrong.sum() > 1 else ""
         raise InputError(
             f"{path}, row {cells.index[row]}, column '{cells.columns[column]}': "
@@ -147,7 +170,12 @@ def refuse_cells(path: Path, cells: pd.DataFrame, wrong: np.ndarray, problem: st
 
 
 def _stacked(cells: pd.DataFrame) -> pd.Series:
-    return pd.concat([column for _, column in cells.items()], ignore_index=True)
+    columns = [column for _, column in cells.items()] or [pd.Series([], dtype=TEXT)]
+    return pd.concat(columns, ignore_index=True)
+
+
+def _shaped_like(cells: pd.DataFrame, stacked: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(stacked.reshape(cells.shape[::-1]).T, cells.index, cells.columns)
 
 
 def _where(mask: pd.Series) -> np.ndarray:

@@ -1,166 +1,288 @@
-"""Which columns of a table are its parts, and why each of the others is not."""
+"""Which columns of numbers are parts, which are surely not, and which are in doubt."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
-from ssdmm.data.numerals import NumberReader, refuse_cells, share_numeric
-from ssdmm.data.tables import Table
+from ssdmm.data import names as named
+from ssdmm.data.names import says
+from ssdmm.data.sums import ENOUGH_ROWS, find_totals, find_whole, is_closed, sample
 from ssdmm.errors import InputError, listing
 
-_IDENTIFIER = re.compile(
-    r"(.* )?(id|code|index|idx|key|nr)|id .*|.+ (no|num|number|name)|no\.|#|unnamed: \d+"
-    r"|(sample|subject|patient|site|station|specimen)(id)?|case|record|row|number|name"
-)
-_CATEGORY = re.compile(
-    r"(.* )?(label|class|category|cluster|target|type|group|batch|fold|split|replicate|rep)"
-    r"|(.* )?(year|month|date|timestamp)|day"
-)
-_TOTAL = re.compile(r"(row |grand |sub ?)?(totals?|sum|summe)\W*(\(.*\))?")
-_CONDITION = re.compile(
-    r"(depth|elevation|altitude|lat|latitude|lon|long|longitude|easting|northing|age|ph|temp"
-    r"|temperature)( ?[(\[].*| (m|cm|km|ft|c|years))?"
-)
-_ENOUGH_ROWS = 10  # With fewer, patterns in the values can be chance.
+_MOST_CODES = 12
+_FORMULA = re.compile(r"([A-Z][a-z]?\d*){1,3}")
+_STATISTIC = re.compile(r"(?i)sd|se|std|err|error|unc|lod|loq|dl|pct|percent|norm|log")
 
 
-def is_identifier(name: str) -> bool:
-    """Tell whether a column's name says that it identifies rows."""
-    return _IDENTIFIER.fullmatch(_words(name)) is not None
+@dataclass
+class Verdict:
+    """The reasons to leave columns out or to ask about them, and the columns that make a whole."""
+
+    left_out: dict[str, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
+    whole: set[str] = field(default_factory=set)
 
 
-def read_parts(table: Table, reader: NumberReader, names: Sequence[str]) -> pd.DataFrame:
-    """Return the columns with these names, where FIRST:LAST stands for a run of them."""
-    order = list(table.cells.columns)
-    wanted: list[str] = []
-    for name in names:
-        if name.count(":") == 1 and table.find(name) is None:
-            first, last = sorted(order.index(table.require([end])[0]) for end in name.split(":"))
-            wanted += order[first : last + 1]
-        else:
-            wanted.append(name)
-    found = table.require(wanted)
-    if len(set(found)) < len(wanted):
-        raise InputError(f"{table.path}: a column comes twice among {listing(wanted, 30)}.")
-    return _read(table, reader, found)
-
-
-def choose_parts(
-    table: Table, reader: NumberReader, taken: Iterable[str], composition: bool
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Return the columns that hold measurements, and the reason for leaving out each other."""
-    cells = table.cells.drop(columns=list(taken))
-    left_out = {}
-    for name, share in share_numeric(cells).items() if len(cells.columns) else ():
-        reason = "empty" if np.isnan(share) else "text" if share < 0.5 else None
-        if reason := reason or _by_name(cells[name], composition):
-            left_out[name] = reason
-    values = _read(table, reader, [name for name in cells.columns if name not in left_out])
-    for rule in (_counters_and_codes, _totals, *([_outside_the_whole] if composition else [])):
-        found = rule(values)
-        left_out |= found
-        values = values.drop(columns=list(found))
-    return values, left_out
-
-
-def check_composition(table: Table, values: pd.DataFrame) -> None:
-    """Refuse negative parts and rows with nothing in them."""
-    refuse_cells(
-        table.path,
-        table.cells[values.columns],
-        values.to_numpy() < 0,
-        "is negative, which a part of a composition cannot be. Correct it, choose the parts with "
-        "--columns, or use --embed whiten if the columns are not parts of a whole",
-    )
-    if len(empty := values.index[~(values > 0).any(axis=1)]):
+def check_parts(values: np.ndarray, columns: list[str] | None) -> None:
+    """Refuse a total or an id among the parts; ``columns`` is None for a bare array."""
+    if len(values) < 2 or values.shape[1] < 3 or np.isinf(sample(values)).any():
+        return
+    names = [f"column {at}" for at in range(values.shape[1])] if columns is None else columns
+    names = [str(name) for name in names]
+    rows = np.asarray(sample(values), float)
+    found: dict[int, str] = {}
+    fractions = _mostly_fractions(rows)
+    for place in np.flatnonzero(_are_whole(rows) & (np.fmax.reduce(rows) > 1)).tolist():
+        # The whole column is needed only where the sample's values all differ.
+        column = values[:, place] if _are_distinct(rows[:, place]) else rows[:, place]
+        if reason := _identifier(np.asarray(column, float), names[place], fractions):
+            found[place] = reason
+    if not found and is_closed(rows):
+        return
+    serial = [
+        at for at, column in enumerate(rows.T) if _are_whole(column) and _are_distinct(column)
+    ]
+    if (found or serial) and (whole := find_whole(rows)) and whole.sure:
+        found = {at: reason for at, reason in found.items() if not whole.needed[at]}
+        if len(rows) >= 2 * ENOUGH_ROWS and whole.needed.sum() > whole.outside.sum():
+            reason = f"an identifier, as the others add up to {whole.value:g} without it"
+            found = {at: reason for at in serial if whole.outside[at]} | found
+    rest = [at for at in range(len(names)) if at not in found]
+    totals = _totals(rows[:, rest], [names[at] for at in rest], 8) if len(rest) > 2 else Verdict()
+    reasons = {names[at]: reason for at, reason in found.items()} | totals.left_out
+    if reasons:
+        told = (f"{repr(name) if columns else name} is {why}" for name, why in reasons.items())
         raise InputError(
-            f"{table.path}, row {listing(empty)}: every part is zero or blank, so there is no "
-            "composition. Fill in or remove the row."
+            f"X holds more than parts: {listing(told)}. "
+            f"Leave {'it' if len(reasons) == 1 else 'them'} out"
+            + ("" if columns is None else f" with X.drop(columns={list(reasons)!r})")
+            + ". If every column is a part, divide each row by its sum first."
         )
 
 
-def _read(table: Table, reader: NumberReader, names: list[str]) -> pd.DataFrame:
-    """Return these columns as numbers, taking a last row of sums out of the table."""
-    if not names:
-        return pd.DataFrame(index=table.cells.index)
-    values = reader.read(table.cells[names])
-    sums = values.iloc[:-1].sum()
-    if len(values) > 3 and sums.any() and np.allclose(values.iloc[-1], sums, rtol=1e-3, atol=0):
-        table.notes.append(f"Skipped row {values.index[-1]} (the sums of the rows above).")
-        table.cells, values = table.cells.iloc[:-1], values.iloc[:-1]
-    return values
+def judge(
+    values: np.ndarray, names: Sequence[str], composition: bool, amounts: Collection[str] = ()
+) -> Verdict:
+    """Sort columns of numbers by their sums, then by their values and names.
+
+    ``amounts`` are known to be measured, as by a unit or a detection limit, and so are no codes.
+    """
+    columns = dict(zip(names, values.T, strict=True))
+    verdict = _by_whole(values, names) if composition else Verdict()
+
+    def remaining() -> tuple[np.ndarray, list[str]]:
+        kept = [name not in verdict.left_out and name not in verdict.doubts for name in names]
+        return values[:, kept], [name for name, keep in zip(names, kept, strict=True) if keep]
+
+    fractions = _mostly_fractions(values)
+    for name, column in columns.items():
+        if name in verdict.whole or name in amounts:
+            continue
+        if reason := _identifier(column, name, fractions) or _unused(column, composition):
+            verdict.left_out[name] = reason
+            verdict.doubts.pop(name, None)
+    if not verdict.whole and len(remaining()[1]) > 2:
+        totals = _totals(*remaining(), 5)
+        verdict.left_out |= totals.left_out
+        verdict.doubts |= totals.doubts
+    # One odd column can hide another, so look again until leaving them out would settle it.
+    while doubts := {
+        name: reason
+        for name, reason in _doubts(*remaining(), composition, amounts).items()
+        if name not in verdict.whole
+    }:
+        verdict.doubts |= doubts
+    return verdict
 
 
-def _words(name: str) -> str:
-    return re.sub(r"(?<=[a-z]{2})(?=[A-Z])|[_\s-]+|\.(?=\w)", " ", name).strip().casefold()
+def _by_whole(values: np.ndarray, names: Sequence[str]) -> Verdict:
+    whole = find_whole(values)
+    if whole is None:
+        return Verdict()
+    inside = [name for name, needed in zip(names, whole.needed, strict=True) if needed]
+    outside = [name for name, out in zip(names, whole.outside, strict=True) if out]
+    reasons = dict.fromkeys(outside, f"the parts add up to {whole.value:g} without it")
+    if not whole.sure:
+        return Verdict(doubts=dict.fromkeys(outside, "the others have a steady sum without it"))
+    if len(outside) > 1:
+        others = values[:, whole.outside]
+        second = find_whole(others)
+        plain = len(outside) - len(judge(others, outside, False).left_out | _by_names(outside))
+        if (second and second.sure) or plain > 2 * len(inside):
+            reason = f"{listing(inside, 4)} add up to {whole.value:g} by themselves"
+            return Verdict(doubts=dict.fromkeys(outside, reason), whole=set(inside))
+    return Verdict(left_out=reasons, whole=set(inside))
 
 
-def _by_name(column: pd.Series, composition: bool) -> str | None:
-    words = _words(str(column.name))
-    if _IDENTIFIER.fullmatch(words) or _CATEGORY.fullmatch(words):
-        # A "refractive index" or a "smectite group" is measured, and so has decimals.
-        if " " in words and column.str.contains(r"[.,][0-9]*[1-9]").mean() > 0.5:
-            return None
-        return "an identifier" if _IDENTIFIER.fullmatch(words) else "a label or date"
-    if _TOTAL.fullmatch(words):
-        return "a total"
-    if composition and _CONDITION.fullmatch(words):
-        return "not an amount"
+def _identifier(column: np.ndarray, name: str, among_fractions: bool) -> str | None:
+    column = column[~np.isnan(column)]
+    if not len(column) or not _are_whole(column):
+        return None
+    steps, levels = np.diff(column), np.unique(column)
+    gapless = levels[-1] - levels[0] == len(levels) - 1
+    # Counts fall this way by chance in fewer than one table in ten thousand.
+    if gapless and len(levels) == len(column) >= (6 if (steps == 1).all() else 15):
+        return "the row number"
+    if says(named.IDENTIFIER, name):
+        return "an identifier"
+    if says(named.PERHAPS_IDENTIFIER, name) and len(levels) > 1:
+        in_order = (steps >= 0).all() or len(levels) == np.count_nonzero(steps) + 1 < len(
+            column
+        ) / 2
+        distinct = len(levels) == len(column) and named.words(name) in ("id", "sample", "specimen")
+        if in_order or distinct or (among_fractions and " " not in named.words(name)):
+            return "an identifier"
     return None
 
 
-def _counters_and_codes(values: pd.DataFrame) -> dict[str, str]:
-    found = {}
-    whole = (values.fillna(0) % 1 == 0).all()
-    for name, column in values.items():
-        levels = np.unique(column.dropna())
-        consecutive = whole[name] and levels[-1] - levels[0] == len(levels) - 1
-        few = levels[0] in (0, 1) and len(levels) <= min(10, len(column) / 4)
-        if consecutive and len(levels) == len(column) > 4:
-            found[name] = "row numbers"
-        elif len(column) < _ENOUGH_ROWS:
+def _unused(column: np.ndarray, composition: bool) -> str | None:
+    if len(column) >= ENOUGH_ROWS and np.nanmin(column) == np.nanmax(column):
+        if not np.nanmax(column):
+            return "0 in every row"
+        return None if composition else "the same in every row"
+    return None
+
+
+def _totals(values: np.ndarray, names: list[str], fewest_rows: int) -> Verdict:
+    """Leave out totals; a subtotal, or a column that a total does not count, is in doubt."""
+    verdict = Verdict()
+    for place, addends in find_totals(values, fewest_rows):
+        name, counted = names[place], [names[at] for at in addends]
+        if len(counted) == len(names) - 1:
+            return Verdict({name: "the total of the other columns"})
+        reason = f"the sum of {listing(counted, 4)}"
+        if says(named.TOTAL, name):
+            verdict.left_out[name] = reason
+            uncounted = [other for other in names if other not in (name, *counted)]
+            verdict.doubts |= dict.fromkeys(uncounted, f"not counted in {name}")
+        else:
+            verdict.doubts[name] = reason
+    rows = sample(values)
+    for name, column in zip(names, rows.T, strict=True):
+        if says(named.TOTAL, name) and name not in verdict.left_out:
+            others = np.nansum(rows, axis=1) - column
+            if np.mean(column >= 0.99 * others) >= 0.9:
+                verdict.left_out[name] = "a total"
+    verdict.doubts = {n: why for n, why in verdict.doubts.items() if n not in verdict.left_out}
+    return verdict
+
+
+def _doubts(
+    values: np.ndarray, names: list[str], composition: bool, amounts: Collection[str]
+) -> dict[str, str]:
+    if not names:
+        return {}
+    found = _by_names(names) if composition else {}
+    columns = [column[~np.isnan(column)] for column in values.T]
+    # Where many columns have few values, they are rare parts or a designed experiment.
+    coarse = 2 * sum(len(np.unique(column)) <= _MOST_CODES for column in columns) > len(names)
+    fractions = _mostly_fractions(values)
+    sizes = np.array([np.median(np.abs(column)) for column in columns])
+    for name, column, size in zip(names, columns, sizes, strict=True):
+        if name in found or name in amounts:
             continue
-        elif len(levels) == 1:
-            found[name] = "the same in every row"
-        elif whole.mean() < 0.5 and consecutive and few:
-            found[name] = "class numbers"
+        reason = _code(column, name, fractions, coarse, composition)
+        if composition and not reason:
+            reason = _no_amount(column, sizes.sum() - size if len(names) > 2 else np.inf)
+        if reason:
+            found[name] = reason
     return found
 
 
-def _totals(values: pd.DataFrame) -> dict[str, str]:
-    grid = values.fillna(0).to_numpy()
-    if min(grid.shape) < 3:
-        return {}
-    others = grid.sum(axis=1, keepdims=True) - grid
-    agree = np.isclose(grid, others, rtol=5e-3, atol=0).mean(axis=0) >= 0.9
-    return dict.fromkeys(values.columns[agree][-1:], "the total of the other columns")
+def _by_names(names: Sequence[str]) -> dict[str, str]:
+    """Return the columns that are named like something other than an amount."""
+    split = {name: set(re.findall(r"[^\W\d]+", named.words(name))) for name in names}
+    # A word in most of the names, as in age bands or uses of time, says what the parts are.
+    counts = Counter(word for words in split.values() for word in words)
+    usual = {word for word, count in counts.items() if count > max(1, len(names) / 2)}
+    axes = {"x", "y"} if {"x", "y", "z"} & set(map(str.lower, names)) == {"x", "y"} else set()
+    pairs = {name: re.split(r"[_. ](?=[^_. ]+$)", name) for name in names}
+    variants = {
+        pair[1]
+        for pair in pairs.values()
+        if len(pair) == 2
+        and pair[0] in pairs
+        and (_FORMULA.fullmatch(pair[0]) or _STATISTIC.fullmatch(pair[1]))
+    }
+    found = {}
+    for name, words in split.items():
+        if (words - usual) & named.CONDITIONS or name.lower() in {"long", "alt", *axes}:
+            found[name] = "named like a covariate"
+        elif says(named.TOTAL, name):
+            found[name] = "named like a total"
+        elif named.is_identifier(name) and not words & usual:
+            found[name] = "named like an identifier"
+        elif pairs[name][1:] and pairs[name][1] in variants:
+            found[name] = "named like a second measure of a part"
+    return found
 
 
-def _outside_the_whole(values: pd.DataFrame) -> dict[str, str]:
-    """Find columns without which each row sums to the same whole, such as 100%."""
-    complete = values.dropna()
-    grid = complete.iloc[:: len(complete) // 500 + 1].to_numpy()
-    if len(grid) < _ENOUGH_ROWS:
-        return {}
-    kept, best = list(range(grid.shape[1])), None
-    reference = _spread(grid.sum(axis=1))
-    for _ in range(min(10, len(kept) - 2)):
-        spreads = _spread(grid[:, kept].sum(axis=1, keepdims=True) - grid[:, kept])
-        kept.pop(int(spreads.argmin()))
-        spread, whole = spreads.min(), np.median(grid[:, kept].sum(axis=1))
-        cancels = spread < 0.3 * np.linalg.norm(_spread(grid[:, kept]))
-        if cancels and spread < 0.03 * whole and reference > 4 * spread + 1e-9 * whole:
-            best, reference = (list(kept), whole), spread
-    if best is None:
-        return {}
-    outside = values.drop(columns=values.columns[best[0]])
-    # A negative value is for the user to explain: the table may be no composition at all.
-    names = outside.columns[~(outside < 0).any()]
-    return dict.fromkeys(names, f"the other columns sum to {best[1]:.3g} without it")
+def _code(
+    column: np.ndarray, name: str, among_fractions: bool, coarse: bool, composition: bool
+) -> str | None:
+    if not _are_whole(column):
+        return None
+    levels, counts = np.unique(column, return_counts=True)
+    is_rare_part = not among_fractions and levels[0] == 0 and counts[0] == counts.max()
+    repeats = len(levels) <= max(len(column) / 2, 2) or levels[-1] <= _MOST_CODES
+    if says(named.CATEGORY, name) and repeats:
+        few = len(levels) <= _MOST_CODES and levels[-1] <= 2 * _MOST_CODES and not is_rare_part
+        if few or " " not in named.words(name):
+            return "looks like a code"
+    if named.is_identifier(name) and not composition:
+        return "named like an identifier"
+    if len(column) < ENOUGH_ROWS or len(levels) == 1:
+        return None
+    if len(levels) <= min(_MOST_CODES, len(column) / 4):
+        from_start = levels[0] in (0, 1) and levels[-1] - levels[0] == len(levels) - 1
+        # The largest value of a count is rare, and that of a code is not.
+        no_tail = counts[-1] >= max(4, 0.5 * counts.mean())
+        if (among_fractions and from_start) or (composition and no_tail and not coarse):
+            return "looks like a code"
+    if composition and not coarse and _is_lumpy(levels, counts):
+        return "looks like a code"
+    steps = np.diff(column)
+    if (steps > 0).all() or (among_fractions and (steps >= 0).all() and counts.min() > 1):
+        return "rises like an identifier"
+    return None
 
 
-def _spread(values: np.ndarray) -> np.ndarray:
-    low, high = np.quantile(values, [0.1, 0.9], axis=0)
-    return high - low
+def _is_lumpy(levels: np.ndarray, counts: np.ndarray) -> bool:
+    """Tell whether common values lie far apart, with none between, as 1, 20 and 31 might."""
+    if len(levels) > min(3 * _MOST_CODES, counts.sum() / 8):
+        return False
+    step = np.diff(levels).min()
+    # Amounts are rounded to two digits at worst, and zeros can be apart from any amounts.
+    reach = np.maximum(2 * step, 0.12 * np.abs(levels))
+    gaps = np.diff(levels, prepend=np.nan)
+    return bool(np.sum((gaps > reach) & (counts >= 8) & (levels != gaps)) >= 2)
+
+
+def _no_amount(column: np.ndarray, others: float) -> str | None:
+    """Say why a column is unlike a part; ``others`` is the usual sum of the other columns."""
+    if (column < 0).sum() > max(1, len(column) / 10):
+        return "has negative values"
+    if len(column) < ENOUGH_ROWS:
+        return None
+    if column.min() == column.max():
+        return "the same in every row"
+    if _are_whole(column) and 1900 <= column.min() <= column.max() <= 2100 and others < 1900:
+        return "looks like a year"
+    if column.min() > 100 * others > 0 and column.max() < 2 * column.min():
+        return "steady, and over 100 times all the others"
+    return None
+
+
+def _are_whole(values: np.ndarray) -> np.ndarray:
+    return (np.nan_to_num(values) % 1 == 0).all(axis=0)
+
+
+def _are_distinct(column: np.ndarray) -> bool:
+    return len(np.unique(column)) == len(column)
+
+
+def _mostly_fractions(values: np.ndarray) -> bool:
+    return bool(_are_whole(sample(values)).mean() < 0.5)

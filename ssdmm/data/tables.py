@@ -1,22 +1,25 @@
 """Table files: reading the formats that people save, and writing them safely."""
 
 import csv
+import fnmatch
+import io
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any
 
 import clevercsv
 import pandas as pd
 import pyarrow
-import python_calamine
+import webencodings
 import xlsxwriter
 
-from ssdmm.data.layout import HEAD, TEXT, Rows, column_names, find_data
-from ssdmm.data.numerals import is_number
+from ssdmm.data.layout import HEAD, Rows, column_names, find_data
+from ssdmm.data.names import fold
+from ssdmm.data.numerals import TEXT, is_number
+from ssdmm.data.workbooks import read_sheet
 from ssdmm.errors import InputError, listing
 from ssdmm.files import PathLike, atomic
 
@@ -31,12 +34,22 @@ _FORMULA = re.compile(r"[=+\-@\t\r].", re.DOTALL)
 
 @dataclass
 class Table:
-    """The cells of a file as trimmed text, indexed by the row numbers that a spreadsheet shows."""
+    """The cells of a file as trimmed text, indexed by the row numbers that a spreadsheet shows.
+
+    ``units`` is its row of units, ``holds_taxa`` says that every column of numbers is a part,
+    ``key`` is the column known to hold the sample ids, ``excluded`` is what the user has left out,
+    and ``numbers`` keeps the cells that were last read as numbers, with their limits.
+    """
 
     path: Path
     cells: pd.DataFrame
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    holds_taxa: bool = False
+    key: str | None = None
+    excluded: list[str] = field(default_factory=list)
+    numbers: tuple[pd.DataFrame, pd.DataFrame] | None = None
 
     def find(self, *names: str) -> str | None:
         """Return the column with the first of these names, in any letter case or spacing."""
@@ -63,25 +76,51 @@ class Table:
             )
         return [column for column in found.values() if column is not None]
 
+    def select(self, names: Iterable[str]) -> list[str]:
+        """Return the columns for names, runs such as FIRST:LAST, and patterns such as *_sd."""
+        order = list(self.cells.columns)
+        wanted: list[str] = []
+        for name in names:
+            if self.find(name):
+                wanted.append(name)
+            elif name.count(":") == 1:
+                first, last = sorted(order.index(self.require([end])[0]) for end in name.split(":"))
+                wanted += order[first : last + 1]
+            else:
+                pattern = name.replace("[", "[[]").casefold()
+                wanted += [c for c in order if fnmatch.fnmatchcase(c.casefold(), pattern)] or [name]
+        found = dict(zip(dict.fromkeys(wanted), self.require(wanted), strict=True))
+        return [found[name] for name in wanted]
 
-def fold(name: str) -> str:
-    """Return a name without the differences of letter case and spacing."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    def as_runs(self, names: Collection[str]) -> list[str]:
+        """Return columns as ``select`` takes them, with long runs of neighbours as FIRST:LAST."""
+        listed: list[str] = []
+        for chosen, (*run,) in groupby(self.cells.columns, set(names).__contains__):
+            if chosen:
+                short = len(run) < 6 or ":" in run[0] + run[-1]
+                listed += run if short else [f"{run[0]}:{run[-1]}"]
+        return listed
 
 
-def read_table(path: PathLike, sheet: str | None = None) -> Table:
-    """Read a CSV, TSV, workbook or Parquet file, without its titles, empty rows and footers."""
+def read_table(
+    path: PathLike, sheet: str | None = None, asked: Collection[str] | None = ()
+) -> Table:
+    """Read a CSV, TSV, workbook or Parquet file, without its titles, empty rows and footers.
+
+    ``asked`` are names that the header may have although they are numbers; None allows any.
+    """
     path = Path(path)
     separator = None
     if path.suffix.lower() in PARQUET:
         table = Table(path, _parquet_cells(path))
     else:
         if path.suffix.lower() in WORKBOOKS:
-            rows = _workbook_rows(path, sheet)
+            grid = read_sheet(path, sheet)
+            rows = {number: [*map(_shown, row)] for number, row in enumerate(grid, 1)}
         else:
             rows, separator = _text_rows(path)
-        cells, notes = find_data(path, rows)
-        table = Table(path, cells, separator, notes)
+        cells, units, notes = find_data(path, rows, separator, asked)
+        table = Table(path, cells, separator, notes, units)
     if table.cells.empty:
         raise InputError(f"{path} has column names but no rows of data.")
     return table
@@ -143,16 +182,16 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
     if path.stat().st_size > MOST_TEXT_BYTES:
         raise InputError(f"{path} is over 1 GB, the limit for a text table. Split it into files.")
     try:
-        text = path.read_text(encoding="utf-8-sig").replace("\0", "")
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text (at byte {error.start}). If it is a table, save it with "
             'the encoding UTF-8 ("CSV UTF-8" in Excel) or as xlsx.'
         ) from error
-    lines = re.findall(".*\n|.+", text)
+    lines = list(io.StringIO(text.replace("\0", ""), newline=None))
     sample = "".join(islice(filter(str.strip, lines), HEAD))
     sample = sample[: sample.find("\n", 20_000) + 1 or None]
-    dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|") if sample else None
+    dialect = clevercsv.Detector().detect(sample, delimiters=",;\t| ") if sample else None
     separator = (dialect and dialect.delimiter) or ","
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows: Rows = {}
@@ -168,44 +207,10 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
     return rows, separator
 
 
-def _workbook_rows(path: Path, sheet: str | None) -> Rows:
-    merges = path.suffix.lower() != ".ods"
-    try:
-        with python_calamine.CalamineWorkbook.from_path(path) as book:
-            names = [
-                page.name
-                for page in book.sheets_metadata
-                if page.typ == python_calamine.SheetTypeEnum.WorkSheet
-                and (sheet or page.visible == python_calamine.SheetVisibleEnum.Visible)
-            ]
-            pages = [
-                book.get_sheet_by_name(name, load_merged_cells=merges)
-                for name in names
-                if fold(sheet or name) == fold(name)
-            ]
-            if not pages:
-                raise InputError(f"{path} has no sheet '{sheet}'. It has {listing(names, 20)}.")
-            tables = [page for page in pages if page.height > 2 and page.width > 1]
-            if len(tables) > 1:
-                raise InputError(
-                    f"{path} has tables on the sheets {listing(page.name for page in tables)}. "
-                    "Choose one with --sheet."
-                )
-            page = tables[0] if tables else max(pages, key=lambda page: page.height)
-            grid: list[list[Any]] = page.to_python(skip_empty_area=False, preserve_errors=True)
-    except python_calamine.CalamineError as error:
-        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from error
-    for (top, left), (bottom, right) in page.merged_cell_ranges or ():
-        if left == right and top < len(grid) and left < len(grid[top]):
-            for row in grid[top : bottom + 1]:  # One label, merged over its rows.
-                row[left] = grid[top][left]
-    return {number: [_shown(cell) for cell in row] for number, row in enumerate(grid, 1)}
-
-
 def _shown(cell: object) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
-    return _tidy(cell.value if isinstance(cell, python_calamine.CellError) else str(cell))
+    return "" if cell is None else _tidy(str(cell))
 
 
 def _parquet_cells(path: Path) -> pd.DataFrame:
@@ -214,7 +219,10 @@ def _parquet_cells(path: Path) -> pd.DataFrame:
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a readable Parquet file ({error}).") from error
     frame = frame.reset_index(drop=not any(frame.index.names))
-    columns = [[_shown(v) for v in c.to_numpy(object, na_value="")] for _, c in frame.items()]
+    columns = [
+        [*map(_shown, pyarrow.array(column, from_pandas=True).to_pylist())]
+        for _, column in frame.items()
+    ]
     cells = pd.DataFrame(dict(enumerate(columns)), index=range(1, len(frame) + 1), dtype=TEXT)
     cells.columns = column_names(path, [_tidy(str(name)) for name in frame.columns])
     return cells[cells.ne("").any(axis=1)]

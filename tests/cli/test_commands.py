@@ -59,7 +59,7 @@ def run(files, tmp_path, monkeypatch, capsys):
 def test_a_labelled_table_is_classified_whatever_its_column_order_and_case(run):
     fitted = run(f"fit sediments.csv --label KIND --out m {QUICK}")
     assert "sand, silt, clay, shell, organic." in fitted.err
-    assert "Sample ID (an identifier)" in fitted.err
+    assert "Left out: Sample ID (" in fitted.err
     table = pd.read_csv("sediments.csv", dtype={"Sample ID": str})
     shuffled = table.iloc[:, ::-1].rename(columns=str.upper).assign(extra=1.5)
     shuffled.to_csv("new.csv", sep=";", decimal=",", index=False)
@@ -78,7 +78,7 @@ def test_an_unlabelled_table_is_clustered_with_the_options_given(run):
     model = ssdmm.load("m")
     assert (model.family, model.n_components_, model.embed) == ("dirichlet", 2, "logratio")
     run("predict m sediments.csv --out p.xlsx")
-    got = pd.read_excel("p.xlsx", engine="calamine")
+    got = pd.read_excel("p.xlsx", engine="openpyxl")
     np.testing.assert_array_equal(got.label, got[["p_0", "p_1"]].to_numpy().argmax(axis=1))
 
 

@@ -45,6 +45,14 @@ SAVED = {
     "margins": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "pandas index": TRUTH.to_csv(),
     "R row names": TRUTH.set_axis(range(1, 6)).to_csv(index_label=False),
+    "R, with spaces": TRUTH.set_axis(list("vwxyz")).to_csv(sep=" ", index_label=False, quoting=2),
+    "R, unquoted": TRUTH.set_axis([2, 3, 5, 8, 9]).to_csv(sep=" ", index_label=False),
+    "R, no row names": TRUTH.to_csv(sep=" ", index=False, quoting=2),
+    "R, decimal commas": TRUTH.set_axis(range(1, 6)).to_csv(
+        sep=" ", index_label=False, decimal=","
+    ),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "big-endian UTF-16": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "totals row": CLEAN + "Total,176.35,183,140.65\n",
     "bare totals row": CLEAN + ",176.35,183,140.65\n",
     "mean and SD": CLEAN + "Mean,35.3,36.6,28.1\nSD,36.1,14,23.2\n",
@@ -113,7 +121,8 @@ def test_a_blank_is_missing_and_zero_is_zero(load, entry):
 @pytest.mark.parametrize(
     "entry, message",
     [
-        ("<0.01", "detection limit"),
+        ("<LOD", "detection limit"),
+        ("<0", "detection limit"),
         ("n.d.", "detection limit"),
         (">100", "detection limit"),
         ("inf", "not a finite number"),
@@ -131,8 +140,13 @@ def test_a_bad_cell_is_named_by_the_row_on_screen(load, entry, message):
 
 def test_a_column_mostly_below_the_limit_is_still_a_part(load):
     text = "a,b,lead\n1.5,2,<0.01\n2.5,3,< 0.02\n1.5,4,0.5\n"
-    with pytest.raises(InputError, match="column 'lead'"):
-        load(text)
+    data = load(text)
+    assert list(data.X.lead) == [0, 0, 0.5]
+    assert data.limits.to_numpy().tolist() == [[0, 0, 0.01], [0, 0, 0.02], [0, 0, 0]]
+    assert list(data.subset([1]).limits.lead) == [0.02]
+    assert load(text, below_limit=0.5).limits is None
+    with pytest.raises(InputError, match=r"column 'lead'.*--below-limit"):
+        load(text, composition=False)
     assert list(load(text, below_limit=0.5).X.lead) == [0.005, 0.01, 0.5]
 
 
@@ -201,6 +215,7 @@ def test_labels_stay_text_in_spreadsheets(tmp_path):
     assert b"<f" not in zipfile.ZipFile(tmp_path / "t.xlsx").read("xl/worksheets/sheet1.xml")
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_label_merged_over_rows_belongs_to_each(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx", engine="xlsxwriter") as book:
         TRUTH.assign(label=None).to_excel(book, sheet_name="S", index=False, startrow=2)
@@ -212,3 +227,74 @@ def test_a_label_merged_over_rows_belongs_to_each(tmp_path):
 @pytest.mark.parametrize("label", ["SD", "average"])
 def test_a_class_named_like_a_summary_keeps_its_rows(load, label):
     assert list(load(CLEAN.replace("deep", label)).y) == ["shore"] * 2 + [label] * 3
+
+
+def test_r_tables_may_be_mostly_text(load):
+    frame = TRUTH.assign(site="north shore", core="a b", by="me", kind="mud").set_axis(
+        list("vwxyz")
+    )
+    assert_clean(load(frame.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC)))
+
+
+@pytest.mark.parametrize(
+    "header, scale",
+    [
+        ("0.063,0.125,0.25,0.5", 1),
+        ("2000,500,63,2", 1),
+        ("-1,0,1,2", 1),
+        ("1990,2000,2005,2020", np.arange(1, 13)[:, None]),
+        ("2,20,63,2000", np.arange(1, 13)[:, None]),
+    ],
+)
+def test_numbers_can_be_names(load, header, scale):
+    rows = pd.DataFrame(100 * np.random.default_rng(0).dirichlet([4] * 4, 12) * scale).round(2)
+    data = load(f"{header}\n" + rows.to_csv(index=False, header=False))
+    assert list(data.X.columns) == header.split(",")
+    np.testing.assert_array_equal(data.X, rows)
+
+
+def test_a_row_of_numbers_that_could_be_data_is_a_header_only_if_named(load):
+    text = "10,20,70\n30,30,40\n25,15,60\n5,5,90\n"
+    with pytest.raises(InputError, match=r"expected column names.*--columns 10:70$"):
+        load(text)
+    assert load(text, columns="10:70").X.shape == (3, 3)
+
+
+@pytest.mark.parametrize(
+    "value, code, read, limit",
+    [
+        (0.249, "0%", 24.9, 0),
+        (0.249, "0.00%;[Red]-0.00%", 24.9, 0),
+        (24.9, '0.0"%"', 24.9, 0),
+        (24.94, "0.0", 24.94, 0),
+        (24.9, '#,##0.00 "g";"<"0.00', 24.9, 0),
+        (0, '_(* #,##0_);_(* (#,##0);_(* "-"_);_(@_)', 0, 0),
+        (0.02, r"\<0.00", 0, 0.02),
+        (0.02, '"< "General', 0, 0.02),
+        (-0.02, '0.00;"<"0.00', 0, 0.02),
+        (0.003, '[<0.01]"<0.01";0.00', 0, 0.01),
+        (0.3, '[<0.01]"<0.01";0.00', 0.3, 0),
+        (0.001, '"<"0.0%', 0, 0.1),
+    ],
+)
+def test_workbook_cells_mean_what_they_show(tmp_path, value, code, read, limit):
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine="xlsxwriter") as book:
+        TRUTH.to_excel(book, sheet_name="S", index=False, startrow=2, startcol=1)
+        book.sheets["S"].write("D5", value, book.book.add_format({"num_format": code}))
+    data = load_dataset(tmp_path / "t.xlsx")
+    assert list(data.X.silt) == [19.5, read, 46.1, 40, 52.5]
+    assert (0 if data.limits is None else data.limits.silt[5]) == limit
+
+
+def test_parquet_blanks_of_every_type(tmp_path):
+    frame = TRUTH.assign(
+        silt=pd.array([19, None, 46, 40, 52], "Int64"),
+        kind=pd.Categorical(["a", None, "b", "a", "b"]),
+        wet=pd.array([True, None, False, True, True]),
+        took=pd.to_timedelta([1, None, 2, 3, 4], unit="h"),
+        nothing=None,
+    )
+    frame.to_parquet(tmp_path / "t.parquet")
+    data = load_dataset(tmp_path / "t.parquet")
+    np.testing.assert_array_equal(data.X.silt, [19, np.nan, 46, 40, 52])
+    assert data.covariates.iloc[1].isna().all()
