@@ -6,7 +6,7 @@ PYTHON ?= $(shell for p in python3.12 python3.13 $${PYENV_ROOT:-$$HOME/.pyenv}/v
 	"$$p" -c 'import sys; assert sys.version_info >= (3, 12); print(sys.executable)' 2>/dev/null && exit; \
 	done; echo 3.12)
 
-.PHONY: demo test install
+.PHONY: demo test test-lowest install
 
 demo: install
 	$(BIN)/ssdmm demo
@@ -16,6 +16,15 @@ test: .venv/.tested
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+# Proves the lower bounds in pyproject.toml: installs each one, outside the checkout, and runs TESTS.
+LOWEST ?= $(or $(TMPDIR),/tmp)/ssdmm-lowest
+TESTS ?= tests --ignore tests/packaging/test_install.py --ignore tests/packaging/test_notebooks.py
+test-lowest: | $(UV)
+	$(UV) venv --quiet --clear --python "$(PYTHON)" "$(LOWEST)"
+	$(UV) pip install --quiet --python "$(LOWEST)/bin/python" --resolution lowest-direct --editable '.[torch,dask]'
+	$(UV) pip install --quiet --python "$(LOWEST)/bin/python" markdown-it-py pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 "$(LOWEST)/bin/pytest" $(TESTS)
 
 install: .venv/.installed
 

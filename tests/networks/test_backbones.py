@@ -46,7 +46,8 @@ def test_a_transformers_folder_gives_that_models_output(kind, tmp_path):
 
 
 def test_features_are_the_spread_and_mean_of_a_timm_models_maps(tiny_backbone):
-    model = timm.create_model(f"local-dir:{tiny_backbone}", pretrained=True).eval()
+    model = timm.create_model("test_resnet", checkpoint_path=f"{tiny_backbone}/model.safetensors")
+    model.eval()
     squares = np.random.default_rng(0).integers(256, size=(3, 64, 64), dtype=np.uint8)
     inputs = [torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std")]
     maps = model.forward_features((torch.tensor(squares)[:, None] / 255 - inputs[0]) / inputs[1])
