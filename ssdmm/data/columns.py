@@ -9,12 +9,13 @@ import pandas as pd
 from ssdmm.data import names as named
 from ssdmm.data import units
 from ssdmm.data.names import option
-from ssdmm.data.numerals import MISSING, NumberReader, count_entries, refuse_cells
+from ssdmm.data.numerals import MISSING, NumberReader, are_words, count_entries, refuse_cells
 from ssdmm.data.parts import Verdict, judge
 from ssdmm.data.tables import Table
 from ssdmm.errors import InputError, listing
 
 _MOST_PLACEHOLDERS = 3  # Such as "-", "?" and "absent", which leave a column one of numbers.
+_ADORNED = r"<?[\d.,]+ ?((±|\+/-).+|pp[mb]|wt%|[mµuμ]?g/\w+)"  # A measurement, and more.
 
 
 def choose_parts(
@@ -127,20 +128,20 @@ def read_weights(table: Table, reader: NumberReader, name: str) -> np.ndarray:
 
 
 def _without_numbers(cells: pd.DataFrame, spoken_for: Collection[str]) -> dict[str, str]:
+    """Return the empty columns and those of text; one of mistyped measurements is neither."""
     found = {}
     for name, numbers, limits, words in count_entries(cells).itertuples():
         if not numbers + limits + words:
             found[name] = "empty"
-        elif (words + limits and name in spoken_for) or (
-            words and (not numbers or named.is_identifier(name))
-        ):
+        elif words + limits and (name in spoken_for or named.is_identifier(name)):
             found[name] = "text"
-        elif words > numbers + limits:
-            entries = cells[name].drop_duplicates().to_frame()
-            if count_entries(entries).words.item() > _MOST_PLACEHOLDERS:
+        elif words > numbers + limits or not numbers:
+            entries = cells[name].drop_duplicates()
+            others = entries[are_words(entries)]
+            measured = numbers or entries.str.match(r"[<≤]").any()
+            marks = len(others) <= _MOST_PLACEHOLDERS and not others.str.contains(r"\d").any()
+            if not (measured and marks) and entries.str.fullmatch(_ADORNED).mean() < 0.5:
                 found[name] = "text"
-        elif not numbers and not cells[name].str.match(r"[<≤]").any():
-            found[name] = "text"
     return found
 
 

@@ -123,7 +123,7 @@ def _open(
     """Return the table with a sample in each row, and its metadata."""
     if samples not in (None, "rows", "columns"):
         raise InputError(f"samples must be 'rows' or 'columns', not {samples!r}.")
-    asked = [end for name in request.columns for end in name.split(":")]
+    asked = [end for name in request.columns for end in (name, *name.split(":"))]
     asked += request.roles.values()
     second, ids = None, []
     if metadata is not None:

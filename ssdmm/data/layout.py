@@ -113,8 +113,10 @@ def _is_numeric(row: list[str]) -> bool:
 
 def _are_names(row: list[str], below: list[list[str]]) -> bool:
     """Tell whether a row of numbers, such as years or sieve sizes, names the rows below."""
-    if named.says(named.TAXA, row[0]) or any(
-        named.is_identifier(cell) or named.fold(cell) in ("label", "taxonomy") for cell in row
+    own_words = set(row).difference(*below)  # A word that recurs is a label.
+    if any(
+        named.says(named.TAXA, cell) or named.is_identifier(cell) or named.fold(cell) == "label"
+        for cell in own_words
     ):
         return True
     below = [cells[-len(row) :] for cells in below if len(cells) >= len(row)]
@@ -122,12 +124,13 @@ def _are_names(row: list[str], below: list[list[str]]) -> bool:
     grid = rough_values(pd.DataFrame([row, *below], dtype=TEXT))
     own, rest = grid[0, places], grid[1:, places]
     steps = np.diff(own)
-    if len(own) < 2 or not len(rest) or not ((steps > 0).all() or (steps < 0).all()):
+    if len(own) < 2 or not len(rest) or len(set(own)) < len(own) or (rest == own).all(1).any():
         return False
-    if (rest == own).all(axis=1).any():
-        return False
+    in_order = (steps > 0).all() or (steps < 0).all()
     if (whole := find_whole(rest)) and whole.sure:
-        return bool(abs(own[~whole.outside].sum() / whole.value - 1) > 0.05)
+        return bool(abs(own[~whole.outside].sum() / whole.value - 1) > (0.05 if in_order else 0.9))
+    if not in_order:
+        return False
     integers = (own % 1 == 0).all()
     if integers and np.mean(np.nan_to_num(rest) % 1 != 0) > 0.75 and len(own) > 2:
         return True

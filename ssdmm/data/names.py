@@ -6,6 +6,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 _NUMBERED = r" ?(u?id|identifier|no\.?|nr|num|number|code|name|key|#)"
 _PATIENT = r"patient|subject|subj|participant|proband|respondent|volunteer|paciente|paziente"
@@ -23,7 +24,8 @@ IDENTIFIER = re.compile(
 )
 # A part might be: Idaho, hours spent on code, a refractive index.
 PERHAPS_IDENTIFIER = re.compile(
-    r"id|sample|site|station|specimen|plot|core|case|record|row|obs|barcode"
+    r"id|sample|site|station|specimen|plot|core|case|record|row|obs|barcode|person|individual|donor"
+    r"|animal|household|quadrat|transect|cage|tube|vial|serial|zip|postcode|accession"
     r"|(.+ )?(code|index|idx|key|nr|num|number|name)"
 )
 CATEGORY = re.compile(
@@ -38,7 +40,9 @@ PLACE_OR_TIME = re.compile(
 TOTAL = re.compile(
     r"(row |grand |sub ?)?(totals?|tot|sum|summe|somme|suma|gesamt)( reads| counts?)?"
 )
-TAXA = re.compile(r"(z?otu|asv|feature) ?id|z?otu|asv|clade( name)?|consensus lineage")
+TAXA = re.compile(r"(z?otu|asv|feature) ?id|z?otu|asv|clade name|consensus lineage")
+# These are found inside a longer word, too.
+CONDITION_STEMS = re.compile(r"depth|elevation|altitude|latitude|longitude|temperature|salinity")
 CONDITIONS = frozenset(
     """
     depth elevation elev altitude lat latitude lon lng longitude easting northing utm xcoo ycoo
@@ -46,7 +50,7 @@ CONDITIONS = frozenset(
     weight mass volume density porosity bmi age sex gender dose score ratio rate price income
     population ph eh ec temp temperature salinity conductivity turbidity humidity pressure rainfall
     precipitation discharge flow speed year years yr month week day days date time timestamp
-    timepoint duration
+    timepoint duration tds tiefe temperatur alter profondeur profundidad temperatura edad
     """.split()  # noqa: SIM905
 )
 
@@ -67,6 +71,7 @@ def is_identifier(name: str) -> bool:
     return says(IDENTIFIER, name) or says(PERHAPS_IDENTIFIER, name)
 
 
+@lru_cache(2**16)
 def fold(name: str) -> str:
     """Return a name without the differences of letter case and spacing."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -33,11 +33,18 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
+def are_words(text: pd.Series) -> np.ndarray:
+    """Mark the entries that are neither numbers, limits nor blanks."""
+    blank = _where(text.str.lower().isin(MISSING))
+    return ~(blank | _matching(text, f"{_NUMBER.pattern}|{LIMIT}"))
+
+
 def count_entries(cells: pd.DataFrame) -> pd.DataFrame:
     """Return how many ``numbers``, ``limits`` and other ``words`` each column has."""
     text = _stacked(cells)
     numbers, limits = _matching(text, _NUMBER.pattern), _matching(text, LIMIT)
-    words = ~(numbers | limits | _where(text.str.lower().isin(MISSING)))
+    words = np.zeros(len(text), bool)
+    words[~numbers] = are_words(text[~numbers])
     kinds = {"numbers": numbers, "limits": limits, "words": words}
     counts = {kind: mask.reshape(cells.shape[::-1]).sum(axis=1) for kind, mask in kinds.items()}
     return pd.DataFrame(counts, index=cells.columns)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ssdmm.data import names as named
-from ssdmm.data.numerals import TEXT, count_entries, rough_values
+from ssdmm.data.numerals import TEXT, are_words, count_entries, rough_values
 from ssdmm.data.sums import find_whole, is_closed
 from ssdmm.data.tables import Table
 from ssdmm.errors import InputError, listing
@@ -18,12 +18,13 @@ _TAXON = re.compile(
     r"|(Root|Bacteria|Archaea|Eukaryota|Fungi)[;|].*"
 )
 _PART = re.compile(
-    r"tax(on|a|onomy)|lineage|species|genus|genera|family|phylum|gene|feature|element|oxide"
+    r"tax(on|a|onomy)|lineage|clade|species|genus|genera|family|phylum|gene|feature|element|oxide"
     r"|analyte|compound|mineral|component"
 )
 _SAMPLE = re.compile(
     r"(?i)(s|sample|smp|subject|patient|site|[sed]rr|[se]rs|samn|gsm)[ _.-]?\d+\w*"
 )
+_LATIN = r"[A-Z][a-z]+(aceae|ales|bacter\w*|coccus|cillus|ella|monas|myces|oides|idium|cutes)\b.*"
 _ANNOTATION = re.compile(r"(ncbi |clade )?tax(onomy)? ?id|confidence|taxonomy lvl")
 
 
@@ -34,7 +35,7 @@ def samples_are_columns(table: Table, asked: Collection[str], sample_ids: Collec
     """
     cells = table.cells
     first = cells.iloc[:, 0]
-    if _holds_taxa(table) and not any(table.find(name) for name in asked):
+    if _taxa_column(table) and not any(table.find(name) for name in asked):
         return True
     if any(table.find(name) for name in (*asked, "label")) or cells.shape[1] < 2:
         return False
@@ -47,7 +48,7 @@ def samples_are_columns(table: Table, asked: Collection[str], sample_ids: Collec
             return across > down
     if not counts.words.iloc[0] or not first.is_unique or len(numeric) < 2 or len(cells) < 2:
         return False
-    if asked and set(asked) <= set(first):
+    if len(set(asked) & set(first)) > 1:
         return True
     if named.says(_PART, first.name):
         clue = f"its first column is '{first.name}'"
@@ -57,6 +58,8 @@ def samples_are_columns(table: Table, asked: Collection[str], sample_ids: Collec
         and (first.str.contains(r"\d$").mean() < 0.5)
     ):
         clue = f"its columns are named like samples ({listing(numeric, 3)})"
+    elif first.str.fullmatch(_LATIN).mean() > 0.3:
+        clue = "its rows are named like taxa"
     elif len(cells) > 2 and is_closed(rough_values(cells[numeric[:10]]).T):
         clue = "each of its columns adds up to one whole"
     else:
@@ -73,8 +76,9 @@ def samples_are_columns(table: Table, asked: Collection[str], sample_ids: Collec
 def turn(table: Table) -> Table:
     """Return a table with its columns as rows, indexed by their names."""
     cells = table.cells
-    parts = cells.iloc[:, 0]
-    counts = count_entries(cells.iloc[:, 1:])
+    taxa = _taxa_column(table)
+    parts = cells[taxa or cells.columns[0]]
+    counts = count_entries(cells.drop(columns=parts.name))
     is_sample = counts.numbers + counts.limits > counts.words
     is_sample &= np.array([not named.says(_ANNOTATION, name) for name in counts.index], bool)
     if len(unnamed := parts[(parts == "") | parts.duplicated()]):
@@ -93,7 +97,7 @@ def turn(table: Table) -> Table:
     ]
     if len(others := counts.index[~is_sample]):
         notes.append(f"Not samples: {listing(others)}.")
-    if holds_taxa := _holds_taxa(table):
+    if taxa:
         turned = _without_higher_ranks(turned, notes)
     if (second := table.units.get(parts.name, "#"))[:1] not in ("", "#") and second not in turned:
         turned[second] = pd.Series(table.units, dtype=TEXT)  # Classes, not units, lay there.
@@ -101,20 +105,26 @@ def turn(table: Table) -> Table:
     turned = pd.concat([pd.Series(samples, samples, TEXT, key), turned], axis=1)
     unit = table.find("unit", "units")
     units = dict(zip(parts, cells[unit], strict=True)) if unit else {}
-    return Table(table.path, turned, table.separator, notes, units, holds_taxa, key)
+    return Table(table.path, turned, table.separator, notes, units, bool(taxa), key)
 
 
-def _holds_taxa(table: Table) -> bool:
-    """Tell whether the rows are taxa: by the first column, or by lineages in the last."""
+def _taxa_column(table: Table) -> str | None:
+    """Return the column that names the rows, if the first or the last shows that they are taxa."""
     cells = table.cells.head(100)
     first, last = cells.columns[[0, -1]]
+
+    def has_lineages(name: str) -> bool:
+        return cells[name].str.fullmatch(_TAXON.pattern).mean() > 0.5
+
     if named.says(named.TAXA, first):
-        return True
-    lists_samples = "sample" in named.words(first) or named.says(named.PATIENT, first)
-    places = [first, last] if named.says(_PART, last) else [first]
-    return not lists_samples and any(
-        cells[name].str.fullmatch(_TAXON.pattern).mean() > 0.5 for name in places
-    )
+        return first
+    if "sample" in named.words(first) or named.says(named.PATIENT, first):
+        return None
+    if has_lineages(first):
+        return first
+    if named.says(_PART, last) and has_lineages(last):
+        return first if named.is_identifier(first) or are_words(cells[first]).any() else last
+    return last if named.says(named.TAXA, last) else None
 
 
 def _without_higher_ranks(cells: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

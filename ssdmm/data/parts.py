@@ -178,7 +178,8 @@ def _doubts(
     found = _by_names(names) if composition else {}
     columns = [column[~np.isnan(column)] for column in values.T]
     # Where many columns have few values, they are rare parts or a designed experiment.
-    coarse = 2 * sum(len(np.unique(column)) <= _MOST_CODES for column in columns) > len(names)
+    few = min(_MOST_CODES, len(values) / 2)
+    coarse = 2 * sum(len(np.unique(column)) <= few for column in columns) > len(names)
     fractions = _mostly_fractions(values)
     sizes = np.array([np.median(np.abs(column)) for column in columns])
     for name, column, size in zip(names, columns, sizes, strict=True):
@@ -209,7 +210,9 @@ def _by_names(names: Sequence[str]) -> dict[str, str]:
     }
     found = {}
     for name, words in split.items():
-        if (words - usual) & named.CONDITIONS or name.lower() in {"long", "alt", *axes}:
+        own = words - usual
+        is_condition = own & named.CONDITIONS or any(map(named.CONDITION_STEMS.search, own))
+        if is_condition or name.lower() in {"long", "alt", *axes}:
             found[name] = "named like a covariate"
         elif says(named.TOTAL, name):
             found[name] = "named like a total"
@@ -247,6 +250,10 @@ def _code(
     steps = np.diff(column)
     if (steps > 0).all() or (among_fractions and (steps >= 0).all() and counts.min() > 1):
         return "rises like an identifier"
+    # Counts in so narrow a range would have about this many ties.
+    ties = len(column) ** 2 / (4 * np.ptp(np.quantile(column, [0.25, 0.75])) + 1)
+    if len(levels) == len(column) and ties > 12:
+        return "never repeats, like an identifier"
     return None
 
 
@@ -273,6 +280,8 @@ def _no_amount(column: np.ndarray, others: float) -> str | None:
         return "looks like a year"
     if column.min() > 100 * others > 0 and column.max() < 2 * column.min():
         return "steady, and over 100 times all the others"
+    if _are_whole(column) and _are_distinct(column) and column.min() > 20 * others > 0:
+        return "far larger than the others, like a serial number"
     return None
 
 

@@ -56,7 +56,8 @@ def repeated_ids(
             continue
         by_name = named.is_identifier(name) or named.says(named.CREATURE, name)
         filled = cells[~cells.str.lower().isin(MISSING)]
-        if not by_name and not (len(filled) and all(map(_SERIAL.fullmatch, filled.head(50)))):
+        serial = all(map(_SERIAL.fullmatch, filled.head(50)))
+        if not (by_name or serial or filled.head(50).str.fullmatch(r"\D+").all()):
             continue
         keys = filled.map(named.id_key)
         count = keys.nunique()
@@ -64,8 +65,10 @@ def repeated_ids(
             continue
         many = count >= max(2 * FEWEST_PATIENTS, np.sqrt(len(keys)))
         one_class_each = labels is not None and labels.groupby(keys).nunique().max() == 1
-        if by_name or many or one_class_each:
-            found[name] = many and len(keys) == len(cells)
+        if by_name or (serial and (many or one_class_each)):
+            found[name] = bool(many) and len(keys) == len(cells) >= 1.25 * count
+        elif many and one_class_each and 2 * count <= len(keys):  # Such as people's names.
+            found[name] = False
     if list(found.values()) == [True]:
         return next(iter(found)), None
     if not found or labels is None:

@@ -61,12 +61,12 @@ def find_whole(values: np.ndarray) -> Whole | None:
     if not np.isfinite(scores).any():
         return None
     kind, best = np.unravel_index(scores.argmin(), scores.shape)
+    sure = bool(kind == 0 or (off_middle[best] < _EXACT and scores[kind, best] < 0.03))
+    if not sure and is_round.any():  # Ask about every column that the round one leaves out.
+        kind, best = np.unravel_index(scores[0].argmin(), scores.shape)
     value = float((round_, middle)[kind][best])
     needed, outside = _members(grid, sets[best], value)
-    if kind == 0:
-        return Whole(value, needed, outside, sure=True)
-    exact = off_middle[best] < _EXACT and scores[kind, best] < 0.03
-    return Whole(value, needed, outside & ~constants, sure=bool(exact))
+    return Whole(value, needed, outside if kind == 0 else outside & ~constants, sure)
 
 
 def find_totals(values: np.ndarray, fewest_rows: int) -> Iterator[tuple[int, list[int]]]:
@@ -109,11 +109,13 @@ def _candidates(grid: np.ndarray) -> Iterator[np.ndarray]:
     varies = np.ptp(grid, axis=0) > 0
     usable = varies & ((grid < 0).mean(axis=0) < 0.25)
     sets = [usable]
-    for _ in range(min(_MOST_OUTSIDE, int(usable.sum()) - 2) if len(grid) > 2 else 0):
+    # Among many columns and few rows, some set would add up by chance.
+    search = len(grid) >= ENOUGH_ROWS or 2 < len(grid) >= len(places) / 2
+    for _ in range(min(_MOST_OUTSIDE, int(usable.sum()) - 2) if search else 0):
         kept = grid[:, sets[-1]]
         spreads = _spread(kept.sum(axis=1, keepdims=True) - kept)
         sets.append(sets[-1] & (places != places[sets[-1]][spreads.argmin()]))
-    if len(places) <= _MOST_FOR_RUNS and len(grid) > 2:
+    if len(places) <= _MOST_FOR_RUNS and search:
         pairs = zip(*np.triu_indices(len(places), 1), strict=True)
         sets += [usable & (first <= places) & (places <= last) for first, last in pairs]
     constants = ~varies & (grid[0] > 0)
@@ -128,14 +130,15 @@ def _members(grid: np.ndarray, chosen: np.ndarray, whole: float) -> tuple[np.nda
     """Return the columns that the whole needs and that spoil it, judged where each is not 0."""
     error = grid[:, chosen].sum(axis=1) - whole
     noise = np.quantile(np.abs(error), 0.8) + 1e-9 * whole
-    allowed = 4 * noise if noise < _EXACT * whole else max(4 * noise, _LOOSE * whole)
+    exact = noise < _EXACT * whole
+    allowed = 4 * noise if exact else max(2.5 * noise, _LOOSE * whole)
     needed, outside = np.zeros((2, grid.shape[1]), bool)
     for place, column in enumerate(grid.T):
         if (rows := column != 0).any():
             rest = (error - column * chosen[place])[rows]
             without, within = np.median(np.abs([rest, rest + column[rows]]), axis=1)
-            needed[place] = without > 2 * within + 1e-9 * whole
-            outside[place] = within > max(allowed, 4 * without)
+            needed[place] = without > max(2 * within + 1e-9 * whole, 0 if exact else 2 * noise)
+            outside[place] = within > max(allowed, 3 * without)
     return needed, outside
 
 
@@ -146,8 +149,9 @@ def _nearest_round(sums: np.ndarray) -> np.ndarray:
 
 
 def _miss(sums: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """Return the share of the whole that four rows in five are within."""
-    return np.quantile(np.abs(sums - whole), 0.8, axis=0) / np.maximum(whole, 1e-300)
+    """Return the share of the whole that four rows in five are within, or all of a few."""
+    share = 0.8 if len(sums) >= ENOUGH_ROWS else 1
+    return np.quantile(np.abs(sums - whole), share, axis=0) / np.maximum(whole, 1e-300)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:

@@ -143,7 +143,10 @@ def _simple(text: str) -> tuple[str, float] | None:
 
 
 def _in_brackets(name: str) -> Unit | None:
-    return next(filter(None, map(parse, reversed(_BRACKETED.findall(name)))), None)
+    return next(
+        filter(None, map(parse, reversed(_BRACKETED.findall(unicodedata.normalize("NFKC", name))))),
+        None,
+    )
 
 
 def _at_an_end(name: str) -> Unit | None:

@@ -60,6 +60,9 @@ def test_other_numeric_columns_are_left_out_with_a_reason(load_frame, parts, ext
         (AMOUNTS, {'it\'s age, $(say) "x"': RNG.uniform(1, 9, 60)}),
         (COUNTS, {"arm": np.arange(60) % 2, "batch": RNG.integers(1, 20, 60)}),
         (COUNTS, {"Teilnehmer": np.sort(RNG.permutation(300)[:60])}),
+        (COUNTS, {"household": RNG.permutation(500)[:60], "waterdepth": COUNTS.a[::-1].to_numpy()}),
+        (COUNTS, {"Tier": RNG.permutation(80)[:60]}),
+        (AMOUNTS, {"PLZ": RNG.permutation(80_000)[:60] + 10_000}),
         (COUNTS, {"litho": RNG.choice([1, 2, 20, 31, 107], 60)}),
         (PERCENT, dict(zip("uv", 100 * RNG.dirichlet([2, 2], 60).T, strict=True))),
     ],
@@ -102,6 +105,13 @@ def test_indicators_of_classes_are_no_whole(load_frame):
 def test_placeholders_do_not_make_a_column_text(load_frame, word):
     with pytest.raises(InputError, match=r"row 5, column 'd'.*--exclude d"):
         load_frame(AMOUNTS.assign(d=[1.5, 2, 3, *[word] * 57]))
+
+
+@pytest.mark.parametrize("entries", [["-", "<1"], ["3 ppm", "41 ppm"], ["1.1 ± 0.2", "3 ± 1"]])
+def test_measurements_that_are_no_plain_numbers_stop(load_frame, entries):
+    with pytest.raises(InputError, match="row 2, column 'd'"):
+        load_frame(AMOUNTS.assign(d=entries * 30))
+    assert load_frame(AMOUNTS.assign(e=["<18", "18-64", ">65"] * 20)).X.shape == (60, 4)
 
 
 def test_covariates_weights_and_sites_keep_their_rows(load_frame):

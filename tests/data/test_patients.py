@@ -41,6 +41,8 @@ def test_people_outrank_an_arm_called_group_but_not_their_families(load_frame):
     "extra",
     [
         {"who": [f"M{number}" for number in WHO % 6]},
+        {"owner": [chr(97 + number) * 3 for number in WHO]},
+        {"sample_id": [0, *range(59)]},
         {"cage_id": WHO // 2, "animal": [f"a{number}" for number in WHO]},
     ],
 )

@@ -26,6 +26,7 @@ def sideways(corner, parts, samples=SAMPLES, values=COUNTS):
         sideways("", [f"ASV_{n}" for n in range(4)]),
         sideways("", [base * 60 for base in "ACGT"]),
         sideways("Taxon", [f"d__Bacteria;g__{name}" for name in GENERA]),
+        sideways("clade_name", GENERA)[[*SAMPLES, "clade_name"]],
         sideways("id", list("wxyz")).assign(taxonomy="k__Bacteria; p__Firmicutes"),
         sideways("clade_name", GENERA).assign(NCBI_tax_id=[2, 976, 1239, 31]),
     ],
@@ -33,7 +34,7 @@ def sideways(corner, parts, samples=SAMPLES, values=COUNTS):
 def test_taxa_in_rows_are_turned_and_counts_stay_counts(load_frame, frame):
     data = load_frame(frame)
     np.testing.assert_array_equal(data.X, COUNTS.T)
-    assert list(data.ids["sample"]) == list(frame.columns[1:13])
+    assert list(data.ids["sample"]) == [n for n in frame if n[:1] in ("S", "1")]
     assert list(data.totals) == list(COUNTS.sum(axis=0))
 
 
@@ -51,6 +52,7 @@ def test_ranks_that_include_each_other_count_once(load_frame):
     [
         sideways("Genus", GENERA, list("abcdefghijkl")),
         sideways("", GENERA),
+        sideways("name", ["Blautia", "Prevotella", "Bacteroides", "Dorea"], list("abcdefghijkl")),
         sideways("what", GENERA, list("abcdefghijkl"), COUNTS / COUNTS.sum(axis=0)),
     ],
 )
@@ -59,7 +61,7 @@ def test_an_unclear_table_needs_the_option(load_frame, frame):
         load_frame(frame)
     assert load_frame(frame, samples="columns").X.shape == (12, 4)
     assert load_frame(frame, samples="rows").X.shape == (4, 12)
-    assert load_frame(frame, columns=GENERA).X.shape == (12, 4)
+    assert load_frame(frame, columns=list(frame.iloc[:, 0])).X.shape == (12, 4)
 
 
 @pytest.mark.parametrize("frame", [ROWS, sideways("Genus", GENERA)])

@@ -14,6 +14,7 @@ AMOUNTS = pd.DataFrame(RNG.lognormal(2, 0.5, (20, 3)).round(2))
     "names, factors",
     [
         ("Si (wt. %)|Sr [ppm]|Au (ppb)", [1, 1e-4, 1e-7]),
+        ("Si \uff08%\uff09|Sr (PPM)|Au (Ppb)", [1, 1e-4, 1e-7]),
         ("SiO2%|Sr_ppm|Zn_mg_kg", [1, 1e-4, 1e-4]),
         ("Fe_pct|Cu.ppm.|Au g/t", [1, 1e-4, 1e-4]),
         ("% Fe|ppm Cu|Zn/ppm", [1, 1e-4, 1e-4]),
