@@ -79,7 +79,7 @@ def benchmark(
         label=label,
         group=group,
         columns=columns,
-        exclude=exclude,
+        exclude=",".join(exclude or ()),
         metadata=metadata,
         samples=samples,
         site=site,

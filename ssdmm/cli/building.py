@@ -9,7 +9,7 @@ from ssdmm.cli.options import given, is_composition, refuse
 from ssdmm.errors import InputError
 
 if TYPE_CHECKING:
-    from ssdmm.data.datasets import Dataset
+    from ssdmm.data.observations import Observations
 
 _TEXTURE_SETS = {"glcm": "default", "default": "default", "paper": "paper"}
 
@@ -60,7 +60,7 @@ def network_classifier(
     return ssdmm.SGSClassifier(kernel, random_state=seed, **given(backbone=features), **training)
 
 
-def mixtures(data: "Dataset", settings: dict[str, Any], reduce: bool, **decision: Any) -> Any:
+def mixtures(data: "Observations", settings: dict[str, Any], reduce: bool, **decision: Any) -> Any:
     """Return a classifier for a table or for images' features; without labels, a mixture."""
     from sklearn.pipeline import make_pipeline
 
@@ -127,7 +127,9 @@ def texture_of(model: Any) -> Any:
     return texture if isinstance(texture, TextureFeatures) else None
 
 
-def settle_masks(data: "Dataset", model: Any, *, folder: Any, lungs: str | None) -> "Dataset":
+def settle_masks(
+    data: "Observations", model: Any, *, folder: Any, lungs: str | None
+) -> "Observations":
     """Keep a manifest's masks unless ``--lungs`` was chosen or the model has no use for them."""
     texture = texture_of(model)
     if texture is None:

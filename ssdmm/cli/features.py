@@ -42,7 +42,7 @@ def features(
         data,
         label=label,
         group=group,
-        exclude=exclude,
+        exclude=",".join(exclude or ()),
         metadata=metadata,
         site=site,
         masks=masks,

@@ -13,7 +13,7 @@ from ssdmm.cli.options import given, refuse
 from ssdmm.errors import InputError
 
 if TYPE_CHECKING:
-    from ssdmm.data.datasets import Dataset
+    from ssdmm.data.observations import Observations
 
 
 def fit(
@@ -77,7 +77,7 @@ def fit(
         label=label,
         group=group,
         columns=columns,
-        exclude=exclude,
+        exclude=",".join(exclude or ()),
         metadata=metadata,
         samples=samples,
         site=site,
@@ -138,7 +138,7 @@ def fit(
     show(f"Wrote the model to {out}.")
 
 
-def _describe(data: "Dataset", total: int) -> None:
+def _describe(data: "Observations", total: int) -> None:
     from ssdmm.cli.outputs import counted
 
     if data.kind == "images" and data.X[0] == data.source:
@@ -166,7 +166,7 @@ def _describe(data: "Dataset", total: int) -> None:
         say(f"Fitting to {rows}: {counted(data.y)}.")
 
 
-def _fit(estimator: Any, data: "Dataset", copies: bool, composition: bool) -> None:
+def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) -> None:
     from ssdmm.estimators.images import SkippedImagesWarning
     from ssdmm.estimators.routing import fit_arguments
     from ssdmm.evaluation import find_families

@@ -34,7 +34,10 @@ Site = Annotated[
 ]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column of each row's weight.")]
 Exclude = Annotated[
-    str | None, Option(metavar="A,B,*_sd", help="Columns that are neither parts nor patients.")
+    list[str] | None,
+    Option(
+        metavar="A,B,*_sd", help="Columns that are neither parts nor patients; may be repeated."
+    ),
 ]
 Metadata = Annotated[
     Path | None,

@@ -15,10 +15,10 @@ from ssdmm.files import atomic
 from ssdmm.progress import progress_bar
 
 if TYPE_CHECKING:
-    from ssdmm.data.datasets import Dataset
+    from ssdmm.data.observations import Observations
 
 
-def check_output(out: Path, data: "Dataset", *inputs: Path | None) -> None:
+def check_output(out: Path, data: "Observations", *inputs: Path | None) -> None:
     """Refuse, before any long work, a file that cannot be written or that is one of the inputs."""
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
@@ -35,20 +35,20 @@ def check_output(out: Path, data: "Dataset", *inputs: Path | None) -> None:
         raise InputError(f"Cannot write in {out.parent}. Give --out another folder.")
 
 
-def check_table(out: Path, data: "Dataset", *inputs: Path | None) -> None:
+def check_table(out: Path, data: "Observations", *inputs: Path | None) -> None:
     """Check an output that is a table."""
     check_writable(out)
     check_output(out, data, *inputs)
 
 
-def check_overlays(folder: Path | None, data: "Dataset", model: Any) -> None:
+def check_overlays(folder: Path | None, data: "Observations", model: Any) -> None:
     """Check the folder for ``--overlays``, and that the model has masks to draw."""
     if texture_of(model) is None:
         refuse("A network sees the whole image", overlays=folder)
     check_picture_folder(folder, data)
 
 
-def check_picture_folder(folder: Path | None, data: "Dataset") -> None:
+def check_picture_folder(folder: Path | None, data: "Observations") -> None:
     """Refuse a folder whose pictures would be read as data the next time."""
     if folder is None:
         return
@@ -65,7 +65,7 @@ def counted(labels: Iterable[object]) -> str:
     return listing((f"{name} ({count})" for name, count in sorted(counts.items())), 20)
 
 
-def report_images(data: "Dataset", skipped: dict[int, str], flagged: dict[int, str]) -> None:
+def report_images(data: "Observations", skipped: dict[int, str], flagged: dict[int, str]) -> None:
     """Name every skipped image and the first doubtful masks, and count both by class."""
     for at, reason in skipped.items():
         say(f"Skipped {data.names[at]}: {reason}.")
@@ -82,7 +82,7 @@ def report_images(data: "Dataset", skipped: dict[int, str], flagged: dict[int, s
         raise InputError(f"No image of {data.source} can be used.")
 
 
-def write_overlays(data: "Dataset", skipped: Container[int], model: Any, folder: Path) -> None:
+def write_overlays(data: "Observations", skipped: Container[int], model: Any, folder: Path) -> None:
     """Write each usable image with the outline of the region that is measured."""
     from joblib import Parallel
     from PIL import Image
@@ -101,7 +101,9 @@ def write_overlays(data: "Dataset", skipped: Container[int], model: Any, folder:
     show(f"Drew {len(jobs)} lung masks in {folder}.")
 
 
-def write_occlusion(data: "Dataset", skipped: Container[int], model: Any, folder: Path) -> None:
+def write_occlusion(
+    data: "Observations", skipped: Container[int], model: Any, folder: Path
+) -> None:
     """Write a map of the regions that drive each usable image's prediction."""
     from ssdmm.estimators.occlusion import occlusion_map
     from ssdmm.plots import plot_occlusion
@@ -122,7 +124,7 @@ def save_plot(drawn: Any, path: Path) -> None:
 
 
 def _pictures(
-    data: "Dataset", skipped: Container[int], folder: Path, kind: str
+    data: "Observations", skipped: Container[int], folder: Path, kind: str
 ) -> list[tuple[Path, Path, Any]]:
     """Return each picture's path, image and mask. The paths mirror the images' own folders."""
     usable = [at for at in range(len(data)) if at not in skipped]

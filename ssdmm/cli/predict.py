@@ -12,7 +12,7 @@ from ssdmm.errors import InputError, listing
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ssdmm.data.datasets import Dataset
+    from ssdmm.data.observations import Observations
 
 
 def predict(
@@ -66,7 +66,7 @@ def predict(
         label=label,
         columns=columns if fitted_names is None else list(fitted_names),
         group=group,
-        exclude=exclude,
+        exclude=",".join(exclude or ()),
         metadata=metadata,
         samples=samples,
         unmatched="keep",
@@ -108,7 +108,7 @@ def predict(
     show(f"Wrote {len(table)} rows to {out}.")
 
 
-def _predict_rows(estimator: Any, data: "Dataset", named: bool) -> "pd.DataFrame":
+def _predict_rows(estimator: Any, data: "Observations", named: bool) -> "pd.DataFrame":
     from ssdmm.estimators.predictions import prediction_table
 
     if data.X.shape[1] != estimator.n_features_in_:
@@ -120,7 +120,7 @@ def _predict_rows(estimator: Any, data: "Dataset", named: bool) -> "pd.DataFrame
     return prediction_table(estimator, rows).reset_index(drop=True)
 
 
-def _with_ids(table: "pd.DataFrame", data: "Dataset") -> "pd.DataFrame":
+def _with_ids(table: "pd.DataFrame", data: "Observations") -> "pd.DataFrame":
     """Add the input's identifying columns, and the patients that its folders name."""
     if data.ids is None:
         return table if data.groups is None else table.assign(patient=data.groups)
@@ -131,7 +131,7 @@ def _reasons(table: "pd.DataFrame", column: str) -> dict[Any, str]:
     return {at: reason for at, reason in table.get(column, {}).items() if reason}
 
 
-def _summarise(estimator: Any, data: "Dataset", table: "pd.DataFrame") -> None:
+def _summarise(estimator: Any, data: "Observations", table: "pd.DataFrame") -> None:
     from ssdmm.cli.outputs import counted
     from ssdmm.estimators.predictions import final_model
 

@@ -14,7 +14,7 @@ import pandas as pd
 from ssdmm.data import folders, orientation, patients
 from ssdmm.data.columns import choose_parts, read_covariates, read_parts, read_weights
 from ssdmm.data.metadata import join
-from ssdmm.data.names import id_key, is_identifier, split_names
+from ssdmm.data.names import id_key, is_identifier, option, split_names
 from ssdmm.data.numerals import NumberReader
 from ssdmm.data.observations import Observations
 from ssdmm.data.tables import TABLE_SUFFIXES, Table, read_table
@@ -134,11 +134,8 @@ def _open(
         asked = [name for name in asked if not second.find(name)]
     table = read_table(path, sheet, None if samples == "columns" else [*asked, *ids])
     if samples is None and not table.find(*_FILE):
-        samples = (
-            "columns"
-            if orientation.samples_are_columns(table, asked, {*map(id_key, ids)})
-            else None
-        )
+        across = orientation.samples_are_columns(table, asked, {*map(id_key, ids)})
+        samples = "columns" if across else "rows"
     return orientation.turn(table) if samples == "columns" else table, second
 
 
@@ -147,12 +144,12 @@ def _from_file(
 ) -> Observations:
     """Give each column its role, and read it as that."""
     is_manifest = not request.columns and _is_manifest(table)
-    own = list(table.cells.columns)
+    own = table.cells.columns
     if second is not None:
         join(table, second, keep_unmatched)
     table.excluded = request.exclude
-    excluded, asked = table.select(request.exclude), table.select(request.covariates)
-    parts = [name for name in table.select(request.columns) if name not in {*excluded, *asked}]
+    excluded, asked = set(table.select(request.exclude)), set(table.select(request.covariates))
+    parts = [name for name in table.select(request.columns) if name not in excluded | asked]
     roles = {role: table.require([name])[0] for role, name in request.roles.items()}
     if len(set(parts)) < len(parts):
         raise InputError(f"{table.path}: a column comes twice among {listing(parts, 30)}.")
@@ -166,29 +163,21 @@ def _from_file(
         data = _from_manifest(table)
         used = {table.find(*_FILE), table.find("mask")}
     else:
-        candidates = [name for name in own if name not in {*taken, *asked, table.key}]
+        candidates = list(own.drop([*taken, *asked, table.key], errors="ignore"))
         data = _from_table(table, parts if request.columns else None, candidates, usual, request)
         used = set(data.X.columns)
     roles |= {role: name for role, name in usual.items() if name not in used}
 
     free = [name for name in table.cells.columns if name not in used and name not in roles.values()]
+    file = table.find("file") if data.kind == "table" else None
     if "groups" not in roles:
-        labels = table.cells[roles["y"]] if "y" in roles else None
-        unclaimed = [name for name in free if name not in excluded and name != table.find(*_FILE)]
-        column, data.patients_question = patients.repeated_ids(table, unclaimed, labels)
-        if column:
-            roles["groups"] = column
-    if "groups" in roles and "groups" not in request.roles:
-        table.notes.append(
-            f"Rows with the same '{roles['groups']}' are kept together, as one patient."
-        )
-    marks = {table.key, roles.get("groups"), roles.get("sites")}
-    ids = [
-        n
-        for n in table.cells.columns
-        if n in marks or (n in free and (is_identifier(n) or n == table.find("file")))
-    ]
-    kept = {*free, roles.get("sites")} - {roles.get("groups"), table.key} | {*asked}
+        unclaimed = [name for name in free if name not in excluded and name != file]
+        _guess_groups(table, unclaimed, roles, data)
+    elif "groups" not in request.roles:
+        table.notes.append(f"Rows with the same '{roles['groups']}' are one patient's.")
+    marks = {table.key, file, roles.get("groups"), roles.get("sites"), *filter(is_identifier, free)}
+    ids = [name for name in table.cells.columns if name in marks]
+    kept = {*free, roles.get("sites")} - {roles.get("groups"), table.key} | asked
     covariates = _covariates(table, second, own, kept, asked, request)
     if "weights" in roles:
         source = second if second and roles["weights"] not in own else table
@@ -202,6 +191,18 @@ def _from_file(
     )
 
 
+def _guess_groups(table: Table, free: list[str], roles: dict[str, str], data: Observations) -> None:
+    """Group by ids that repeat, or leave ``data`` with the question for the user."""
+    labels = table.cells[roles["y"]] if "y" in roles else None
+    column, data.patients_question = patients.repeated_ids(table, free, labels)
+    if column:
+        roles["groups"], data.groups_guessed = column, True
+        table.notes.append(
+            f"Ids repeat in '{column}', so its rows stay together in every split. If they are "
+            f"patients, say so with {option('group', [column], listed=False)}."
+        )
+
+
 def _usual_roles(table: Table, free: list[str], is_manifest: bool) -> dict[str, str]:
     """Return the columns that have a role by their name alone."""
     names = {"y": "label", "split": "split"} | ({"sites": "site"} if is_manifest else {})
@@ -213,9 +214,9 @@ def _usual_roles(table: Table, free: list[str], is_manifest: bool) -> dict[str, 
 def _covariates(
     table: Table,
     second: Table | None,
-    own: list[str],
+    own: pd.Index,
     kept: set[Any],
-    asked: list[str],
+    asked: set[str],
     request: _Request,
 ) -> pd.DataFrame:
     """Read the kept columns, each with the decimal mark of the file that it came from."""

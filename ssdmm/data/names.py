@@ -6,7 +6,6 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 _NUMBERED = r" ?(u?id|identifier|no\.?|nr|num|number|code|name|key|#)"
 _PATIENT = r"patient|subject|subj|participant|proband|respondent|volunteer|paciente|paziente"
@@ -71,7 +70,6 @@ def is_identifier(name: str) -> bool:
     return says(IDENTIFIER, name) or says(PERHAPS_IDENTIFIER, name)
 
 
-@lru_cache(2**16)
 def fold(name: str) -> str:
     """Return a name without the differences of letter case and spacing."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

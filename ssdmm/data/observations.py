@@ -22,8 +22,9 @@ class Observations:
 
     ``limits`` is like ``X``: an entry such as <0.01 is 0 in ``X`` and 0.01 there, and a measured
     one is 0 there. It is None if every entry is measured. ``covariates`` has the columns that are
-    not parts and have no other role. ``groups`` are the patients, and ``patients_question`` says
-    what the user must settle where ids repeat that may be patients'.
+    not parts and have no other role. ``groups`` are the patients or, if ``groups_guessed``, ids
+    that repeat and may be theirs. ``patients_question`` says what the user must settle where no
+    such guess is safe.
     """
 
     kind: Literal["images", "table"]
@@ -40,6 +41,7 @@ class Observations:
     covariates: pd.DataFrame | None = None
     weights: np.ndarray | None = None
     sites: np.ndarray | None = None
+    groups_guessed: bool = False
     patients_question: str | None = None
 
     def __post_init__(self) -> None:
@@ -57,7 +59,7 @@ class Observations:
     @property
     def patients_known(self) -> bool:
         """Whether the data say which rows belong together. If not, they may not be independent."""
-        return self.groups is not None
+        return self.groups is not None and not self.groups_guessed
 
     def subset(self, rows: Any) -> Self:
         """Return the rows at these positions, or where a boolean mask is true."""

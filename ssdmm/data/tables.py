@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, groupby, islice
 from pathlib import Path
 
@@ -56,7 +57,7 @@ class Table:
         for name in names:
             if name in self.cells.columns:
                 return name
-            matches = [column for column in self.cells.columns if fold(column) == fold(name)]
+            matches = _by_folded_name(tuple(self.cells.columns.tolist())).get(fold(name), [])
             if len(matches) > 1:
                 raise InputError(
                     f"{self.path}: '{name}' could be any of the columns {listing(matches)}. "
@@ -100,6 +101,14 @@ class Table:
                 short = len(run) < 6 or ":" in run[0] + run[-1]
                 listed += run if short else [f"{run[0]}:{run[-1]}"]
         return listed
+
+
+@lru_cache(4)
+def _by_folded_name(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for column in columns:
+        found.setdefault(fold(column), []).append(column)
+    return found
 
 
 def read_table(

@@ -167,6 +167,8 @@ def test_own_masks_are_used_drawn_and_required_again(run):
     outlined = np.flatnonzero((picture[..., 0] != picture[..., 2]).any(axis=1))
     assert outlined[[0, -1]] == pytest.approx([4 * 25, 4 * 85], abs=3)
     assert "your own masks" in run("predict m films --out p.csv", 1).err
+    run("predict m films.csv --masks masks --out p.csv")
+    assert list(pd.read_csv("p.csv").patient) == list(np.arange(24) // 2)
     run("predict m films --masks masks --out p.csv")
     run("features films --like m --masks masks --out f.csv")
     features = pd.read_csv("f.csv").drop(columns=["file", "flagged"], errors="ignore")

@@ -114,3 +114,8 @@ def test_metadata_label_a_table_of_taxa_and_are_never_overwritten(run):
     got = pd.read_csv("p.csv").set_index("sample").known_label
     assert got["S1"] == "b" and pd.isna(got["S11"])
     assert "one of the inputs" in run(f"predict m {{}} {options} --out about.csv", name, 1)
+
+
+def test_a_pasted_exclusion_adds_to_the_earlier_ones(run):
+    run(f"fit {{}} --exclude K --exclude 'Water depth' --out m {QUICK}", "water-depth.csv")
+    assert list(ssdmm.load("m").feature_names_in_) == ["Ca", "Mg", "Na"]

@@ -22,7 +22,8 @@ ROWS["label"] = np.where(WHO % 2, "ill", "well")
 )
 def test_a_column_of_people_is_recognised(load_frame, name, ids):
     data = load_frame(ROWS.assign(**{name: ids}))
-    assert list(pd.factorize(data.groups)[0]) == list(WHO) and data.patients_known
+    assert list(pd.factorize(data.groups)[0]) == list(WHO)
+    assert data.patients_known == (name not in ("id", "mouse", "Proband_in"))
     assert list(data.X.columns) == list("abc") and name in data.ids
 
 
@@ -51,13 +52,13 @@ def test_other_repeated_ids_stop_until_they_are_explained(load_frame, extra):
     with pytest.raises(InputError, match=f"--group {name}.*\n.*--exclude {','.join(extra)}$"):
         load_frame(frame)
     assert load_frame(frame, group=name).patients_known
-    assert not load_frame(frame, exclude=list(extra)).patients_known
+    assert load_frame(frame, exclude=list(extra)).groups is None
 
 
 def test_dates_places_and_classes_are_no_patients(load_frame):
     days = [f"2024-01-{1 + number:02}" for number in WHO]
     frame = ROWS.assign(taken=days, site_id=WHO, soil=[f"type{n % 3}" for n in WHO], id=range(60))
-    assert not load_frame(frame).patients_known
+    assert load_frame(frame).groups is None
 
 
 def test_a_manifest_keeps_its_sites_and_covariates(load_frame, tmp_path):

@@ -106,4 +106,4 @@ def test_real_studies(data, study, task):
     assert set(found.X.index) == set(labels.index)
     np.testing.assert_array_equal(found.X, counts.loc[found.X.index])
     assert list(found.y) == list(labels[found.X.index])
-    assert found.patients_known == (study == "kostic")
+    assert (found.groups is not None) == (study == "kostic")
