@@ -14,12 +14,13 @@ import pandas as pd
 from ssdmm.data import folders, orientation, patients
 from ssdmm.data.columns import choose_parts, read_covariates, read_parts, read_weights
 from ssdmm.data.metadata import join
-from ssdmm.data.names import id_key, is_identifier, option, split_names
+from ssdmm.data.names import is_identifier, option, split_names
 from ssdmm.data.numerals import NumberReader
 from ssdmm.data.observations import Observations
 from ssdmm.data.tables import TABLE_SUFFIXES, Table, read_table
 from ssdmm.errors import InputError, listing
 from ssdmm.files import PathLike
+from ssdmm.identifiers import id_key
 
 Dataset = Observations  # Its name in ssdmm.evaluation.
 

@@ -6,6 +6,7 @@ from ssdmm.data import names as named
 from ssdmm.data.numerals import count_entries
 from ssdmm.data.tables import Table
 from ssdmm.errors import InputError, listing
+from ssdmm.identifiers import id_key
 
 
 def join(table: Table, metadata: Table, keep_unmatched: bool) -> None:
@@ -58,9 +59,7 @@ def join(table: Table, metadata: Table, keep_unmatched: bool) -> None:
     added = rows.drop(columns=other).set_axis(ids).reindex(ours[key][cells.index], fill_value="")
     added = added.set_axis(cells.index)
     for name in added.columns.intersection(cells.columns):
-        differ = (added[name] != "") & (
-            added[name].map(named.id_key) != cells[name].map(named.id_key)
-        )
+        differ = (added[name] != "") & (added[name].map(id_key) != cells[name].map(id_key))
         if differ.any() and not name.startswith("Unnamed: "):
             raise InputError(
                 f"{table.path} and {metadata.path} both have a column '{name}', and disagree for "
@@ -75,7 +74,7 @@ def _keys(table: Table) -> dict[str, pd.Series]:
     """Return the ids in each column that is text or is named like an identifier."""
     text = count_entries(table.cells.head(50)).words > 0
     return {
-        name: table.cells[name].map(named.id_key)
+        name: table.cells[name].map(id_key)
         for name in table.cells.columns
         if text[name] or named.is_identifier(name)
     }

@@ -75,12 +75,6 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def id_key(text: str) -> str:
-    """Return what the spellings of one id share: P01 is p01, and 7.0 is 7."""
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)
-
-
 def split_names(names: Sequence[str] | str | None) -> list[str]:
     """Return the names in a list, or in "A,B", where double quotes protect a comma."""
     if not isinstance(names, str):

@@ -12,6 +12,7 @@ from ssdmm.data.numerals import TEXT, are_words, count_entries, rough_values
 from ssdmm.data.sums import find_whole, is_closed
 from ssdmm.data.tables import Table
 from ssdmm.errors import InputError, listing
+from ssdmm.identifiers import id_key
 
 _TAXON = re.compile(
     r"(.*[;| ])?([dkpcofgst]|D_\d+)__.*|(?i:z?otu|asv|esv|sv|denovo)[ _.-]?\d+|[ACGT]{50,}"
@@ -42,8 +43,8 @@ def samples_are_columns(table: Table, asked: Collection[str], sample_ids: Collec
     counts = count_entries(cells.head(100))
     numeric = cells.columns[1:][(counts.numbers > counts.words).to_numpy()[1:]]
     if sample_ids:
-        across = sum(named.id_key(name) in sample_ids for name in numeric)
-        down = sum(named.id_key(name) in sample_ids for name in first)
+        across = sum(id_key(name) in sample_ids for name in numeric)
+        down = sum(id_key(name) in sample_ids for name in first)
         if across or down:
             return across > down
     if not counts.words.iloc[0] or not first.is_unique or len(numeric) < 2 or len(cells) < 2:

@@ -10,6 +10,7 @@ from ssdmm.data import names as named
 from ssdmm.data.names import option
 from ssdmm.data.numerals import MISSING
 from ssdmm.data.tables import Table
+from ssdmm.identifiers import id_key
 
 FEWEST_PATIENTS = 5  # With fewer values, a column of no known name holds classes.
 _FRACTION = r"-?\d*[.,]\d*[1-9]\d*"
@@ -36,7 +37,7 @@ def named_column(table: Table, free: Collection[str]) -> str | None:
     )
     group = next((name for name in usable if name not in people), None)
     if person and group:  # Families or wards that keep each person together are the safer choice.
-        nested = cells[group].groupby(cells[person].map(named.id_key)).nunique().max() == 1
+        nested = cells[group].groupby(cells[person].map(id_key)).nunique().max() == 1
         return group if nested and cells[group].nunique() >= FEWEST_PATIENTS else person
     return person or group
 
@@ -59,7 +60,7 @@ def repeated_ids(
         serial = all(map(_SERIAL.fullmatch, filled.head(50)))
         if not (by_name or serial or filled.head(50).str.fullmatch(r"\D+").all()):
             continue
-        keys = filled.map(named.id_key)
+        keys = filled.map(id_key)
         count = keys.nunique()
         if not FEWEST_PATIENTS <= count < len(keys) or filled.str.fullmatch(_FRACTION).mean() > 0.5:
             continue
@@ -84,7 +85,5 @@ def repeated_ids(
 def one_spelling(ids: np.ndarray) -> np.ndarray:
     """Return the ids with each written as it first appears."""
     first: dict[str, str] = {}
-    spelling = {
-        text: first.setdefault(named.id_key(text), text) for text in dict.fromkeys(ids.tolist())
-    }
+    spelling = {text: first.setdefault(id_key(text), text) for text in dict.fromkeys(ids.tolist())}
     return np.array([spelling[text] for text in ids.tolist()])

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ssdmm.errors import InputError
 from ssdmm.estimators.checks import check_values, labelled
 from ssdmm.estimators.storage import Saveable
-from ssdmm.folds import inner_folds
+from ssdmm.folds import covering_folds
 
 _WIDE = 64  # Past this many features, a mixture has more parameters than it can learn well.
 _FOLDS = 5
@@ -157,7 +157,7 @@ def _held_out_scores(
     mapped = _kernel(z[pool], landmarks) @ whitening
     contrasts = np.ones((1, 1)) if len(classes) == 2 else linalg.helmert(len(classes)).T
     scores, machines = np.zeros((len(z), len(classes) - 1)), []
-    for held in _folds(labels, groups):
+    for held in covering_folds(labels, classes, groups, _FOLDS):
         train = ~held[pool]
         svm = LinearSVC(dual=True, tol=1e-3, random_state=0).fit(mapped[train], labels[pool[train]])
         machines.append(np.vstack([whitening @ svm.coef_.T, svm.intercept_]) @ contrasts)
@@ -170,13 +170,3 @@ def _pool(labels: np.ndarray) -> np.ndarray:
     rng, share = np.random.default_rng(0), _MOST_ROWS / len(labels)
     by_class = (rng.permutation(np.flatnonzero(labels == c)) for c in range(labels.max() + 1))
     return np.sort(np.concatenate([rows[: max(int(share * len(rows)), 500)] for rows in by_class]))
-
-
-def _folds(labels: np.ndarray, groups: Any) -> list[np.ndarray]:
-    if np.bincount(labels).min() < 2:
-        raise InputError("Every class needs at least two rows. Add some, or drop the class.")
-    folds = inner_folds(labels, groups, _FOLDS, None)
-    # Every row needs a score, which groups cannot give where one of them holds a whole class.
-    # Unshuffled, the folds are then blocks of neighbouring files, often of the same patients.
-    whole = folds and np.any(folds, axis=0).all()
-    return folds if whole else inner_folds(labels, None, _FOLDS, None)

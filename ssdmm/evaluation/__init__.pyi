@@ -11,6 +11,7 @@ from .data import write_table as write_table
 from .fitting import Variant as Variant
 from .harness import cross_validate as cross_validate
 from .harness import positive_class as positive_class
+from .harness import threshold_for as threshold_for
 from .protocol import Protocol as Protocol
 from .report import write_report as write_report
 from .results import Results as Results

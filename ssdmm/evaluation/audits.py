@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ssdmm.errors import listing
+from ssdmm.evaluation.shortcuts import label_shortcuts
 from ssdmm.evaluation.study import Study
+from ssdmm.identifiers import id_codes
 
 # A control does about as well when its AUC has this share of the best model's gain over chance.
 CONTROL_SHARE = 0.8
@@ -25,6 +27,7 @@ class Finding:
 def findings(study: Study, table: pd.DataFrame) -> list[Finding]:
     """Return the findings, given the study's ``table``."""
     found = [_copies(study), _naive(study, table), _control(study, table), _health(study)]
+    found += [_shortcuts(study), _patients(study)]
     return [finding for finding in found if finding]
 
 
@@ -36,6 +39,37 @@ def copy_table(study: Study) -> pd.DataFrame:
     table = table.assign(patient=data.groups)[table["family"].duplicated(keep=False)]
     table["family"] = pd.factorize(table["family"])[0] + 1
     return table.sort_values("family", kind="stable")
+
+
+def _patients(study: Study) -> Finding:
+    data, unit = study.data, "images" if study.data.kind == "images" else "rows"
+    if not data.patients_known:
+        return Finding(
+            "Patients",
+            f"The data do not say whose the {unit} are. If several come from one patient or "
+            "source, they can lie in different folds: the scores are then too high and the "
+            "intervals too narrow. Name their column with --group.",
+        )
+    count, groups = id_codes(np.asarray(data.groups)).max() + 1, study.results.groups.max() + 1
+    joined = f" Shared copies join them into {groups} groups." if groups < count else ""
+    return Finding(
+        "Patients",
+        f"The {len(data)} {unit} come from {count} patients or groups, and each lies on one side "
+        f"of every split.{joined}",
+    )
+
+
+def _shortcuts(study: Study) -> Finding | None:
+    if not (found := label_shortcuts(study.data, study.results.groups)):
+        return None
+    named = listing((f"'{name}' ({score:.0%})" for name, score in found.items()), 20)
+    return Finding(
+        "Other columns",
+        f"The label is all but determined by {named}: that is the balanced accuracy of the column "
+        "alone, on held-out rows. Unless it merely restates the label, a model can score well by "
+        "recognising it instead of the class.",
+        True,
+    )
 
 
 def _copies(study: Study) -> Finding:

@@ -15,7 +15,7 @@ from ssdmm.evaluation.fitting import Variant
 from ssdmm.evaluation.references import FilledParts, MatchedClusters, TunedSVM
 from ssdmm.features import networks
 
-FAMILIES = {
+FAMILY_BY_ACRONYM = {
     "GMM": "gaussian",
     "Gamma-MM": "gamma",
     "DMM": "dirichlet",
@@ -23,7 +23,7 @@ FAMILIES = {
     "SSDMM": "ssd",
     "LNMM": "logistic-normal",
 }
-MIXTURES = [f"{family}-{method}" for family in FAMILIES for method in ("ML", "B")]
+MIXTURES = [f"{family}-{method}" for family in FAMILY_BY_ACRONYM for method in ("ML", "B")]
 PAPER_MODELS = [name for name in MIXTURES if name != "Gamma-MM-B" and "LNMM" not in name]
 DEFAULT_MODELS = [*PAPER_MODELS, "LNMM-ML", "LNMM-B", "SVM", "Majority"]
 
@@ -124,7 +124,7 @@ def _arguments(name: str, mixture: dict[str, Any]) -> dict[str, Any]:
     sampler = "gibbs" if family in _CONJUGATE else "nuts"
     method = "ml" if kind == "ML" else mixture.get("method", sampler)
     fixed = {"n_jobs": 1, "progress": False, "random_state": None}
-    return fixed | mixture | {"family": FAMILIES[family], "method": method}
+    return fixed | mixture | {"family": FAMILY_BY_ACRONYM[family], "method": method}
 
 
 def _network(match: re.Match, names: list[str], network: dict[str, Any]) -> Any:

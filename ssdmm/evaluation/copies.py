@@ -15,7 +15,7 @@ from ssdmm import features
 from ssdmm.data.datasets import Dataset
 from ssdmm.errors import InputError
 from ssdmm.evaluation import matching
-from ssdmm.evaluation.harness import fingerprint
+from ssdmm.evaluation.provenance import fingerprint
 from ssdmm.evaluation.splits import group_codes
 from ssdmm.features.cache import cached
 from ssdmm.progress import progress_bar

@@ -3,26 +3,56 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import methodcaller
-from typing import Any
+from typing import Any, Self
 
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import ssdmm
 from ssdmm.data.datasets import Dataset
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.fitting import FoldFeatures, Variant
+from ssdmm.estimators.routing import fit_arguments, unseen_by
+from ssdmm.evaluation.fitting import Variant, fitted
 from ssdmm.evaluation.harness import cross_validate
 from ssdmm.evaluation.results import Results
 from ssdmm.evaluation.splits import Split
 from ssdmm.features.sources import Unusable
 from ssdmm.tasks import delayed
 
-_FEATURES = "(the fold's features)"
+
+class FoldFeatures(BaseEstimator):
+    """Features that learn, fitted once in a fold. Each model on them is a ``Variant``."""
+
+    def __init__(self, extractor: Any, random_state: int | None = None) -> None:
+        self.extractor = extractor
+        self.random_state = random_state
+
+    def fit(
+        self,
+        images: Any,
+        y: Any,
+        groups: Any = None,
+        sites: Any = None,
+        covariates: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Fit the extractor, and keep what it makes of the training images."""
+        known = {"groups": groups, "sites": sites, "covariates": covariates}
+        known["sample_weight"] = sample_weight
+        features = self.extractor_ = clone(self.extractor)
+        self.table_ = features.fit_transform(images, y, **fit_arguments(features, **known))
+        self.y_ = y
+        self.known_ = known | {"unseen": unseen_by(features, np.arange(len(y)))}
+        return self
+
+    def under(self, estimator: Any) -> Pipeline:
+        """Return the features followed by a copy of the estimator that is fitted to them."""
+        model = fitted(estimator, self.table_, self.y_, self.random_state, **self.known_)
+        return make_pipeline(self.extractor_, model)
 
 
 @dataclass
@@ -39,13 +69,12 @@ class Inputs:
         self, models: dict[str, Any], splits: Sequence[Split], **options: Any
     ) -> Results:
         """Run each model on the input that it takes, over the same splits."""
-        raw, measured = {}, {}
+        raw, measured, learner = {}, {}, FoldFeatures(self.extractor)
         for name, model in models.items():
             if _takes_images(model, models):
                 raw[name] = model
             elif self.table is None:
-                raw[_FEATURES] = FoldFeatures(self.extractor)
-                raw[name] = Variant(_FEATURES, methodcaller("under", model))
+                raw[name] = Variant(learner, methodcaller("under", model))
             else:
                 measured[name] = model
         runs = [
@@ -105,7 +134,7 @@ def _texture(extractor: Any) -> Any:
 
 def _takes_images(model: Any, models: dict[str, Any]) -> bool:
     if isinstance(model, Variant):
-        return _takes_images(models[model.of], models)
+        return _takes_images(model.of if hasattr(model.of, "fit") else models[model.of], models)
     if isinstance(model, Pipeline):
         return _takes_images(model[0], models)
     return has_fit_parameter(model, "images")

@@ -1,5 +1,6 @@
 """Estimators that only a comparison needs: a tuned SVM, clusters as classes, and zero filling."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from sklearn.svm import SVC
 from sklearn.utils.metaestimators import available_if
 
 from ssdmm.errors import InputError
+from ssdmm.estimators.routing import fit_arguments
 from ssdmm.evaluation.splits import k_fold, most_folds
 
 MOST_SVM_ROWS = 50_000
@@ -46,6 +48,11 @@ class TunedSVM(ClassifierMixin, BaseEstimator):
         if folds > 1:
             inner = [(s.train, s.test) for s in k_fold(y, groups, folds, 1, self.random_state or 0)]
         else:  # A class with one group leaves nothing to hold out.
+            warnings.warn(
+                "A class has only one patient or row to train on, so the SVM is tuned and "
+                "calibrated on its own training rows, and will be too sure. Add data.",
+                stacklevel=2,
+            )
             inner = [(np.arange(len(y)),) * 2]
         first = FunctionTransformer(_log_ratios) if self.compositional else SimpleImputer()
         model = make_pipeline(first, StandardScaler(), SVC(class_weight="balanced"))
@@ -80,10 +87,12 @@ class MatchedClusters(ClassifierMixin, BaseEstimator):
         self.clusterer = clusterer
         self.density = density
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit the clusterer, which must have one cluster a class, and name its clusters."""
         self.classes_, labels = np.unique(y, return_inverse=True)
-        self.clusterer_ = clone(self.clusterer).fit(X)
+        self.clusterer_ = clone(self.clusterer)
+        known = fit_arguments(self.clusterer_, groups=groups, sample_weight=sample_weight)
+        self.clusterer_.fit(X, **known)
         counts = np.zeros((len(self.classes_),) * 2)
         np.add.at(counts, (self.clusterer_.predict(X), labels), 1)
         self.names_ = self.classes_[linear_sum_assignment(counts, maximize=True)[1]]

@@ -120,7 +120,7 @@ def _network_pictures(
         if not isinstance(model, Variant):
             if histories := [fit.history for fit in study.results.finished(name) if fit.history]:
                 yield f"Training of {name}", _picture(plots.plot_training, histories)
-        elif model.of in models:
+        elif isinstance(model.of, str) and model.of in models:
             pair = (model.of, name)
             yield " against ".join(pair), _picture(plots.plot_kernels, runs, models=pair)
 

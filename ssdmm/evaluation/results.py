@@ -14,8 +14,8 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_curve
 
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.fitting import Fit
 from ssdmm.evaluation.metrics import BINS, METRICS, forecasts, measure
+from ssdmm.evaluation.records import FoldFit
 from ssdmm.evaluation.splits import Split
 from ssdmm.evaluation.statistics import corrected_t_test, grouped_t_test, holm, resamples
 
@@ -29,12 +29,14 @@ class Results:
     A metric is computed on the pooled test predictions of each repeat, then averaged over repeats.
     """
 
-    fits: list[Fit]
+    fits: list[FoldFit]
     splits: list[Split]
     y: np.ndarray | None
     groups: np.ndarray
     positive: Any
     seed: int
+    patients: np.ndarray | None = None
+    sites: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Results({listing(self.models, 20)}; {len(self.splits)} splits)"
@@ -59,18 +61,18 @@ class Results:
         """The positive class's position in ``classes``."""
         return None if self.positive is None else list(self.classes).index(self.positive)
 
-    def finished(self, model: str) -> list[Fit]:
+    def finished(self, model: str) -> list[FoldFit]:
         """Return the model's fits that did not fail."""
         if model not in self.models:
             raise InputError(f"There is no model {model}, only {listing(self.models, 20)}.")
         return [fit for fit in self.fits if fit.model == model and not fit.error]
 
-    def by_repeat(self, model: str) -> dict[int, list[Fit]]:
+    def by_repeat(self, model: str) -> dict[int, list[FoldFit]]:
         """Return the model's finished fits, repeat by repeat."""
         grouped = itertools.groupby(self.finished(model), lambda fit: fit.repeat)
         return {repeat: list(fits) for repeat, fits in grouped}
 
-    def pooled(self, fits: Iterable[Fit], name: str = "rows") -> np.ndarray:
+    def pooled(self, fits: Iterable[FoldFit], name: str = "rows") -> np.ndarray:
         """Join the fits' test ``rows``, or their ``predicted``, ``scores`` or ``log_density``."""
         return np.concatenate(
             [
@@ -146,6 +148,9 @@ class Results:
                 "row": rows if names is None else np.asarray(names)[rows],
                 "group": self.groups[rows],
             }
+            for name, ids in {"patient": self.patients, "site": self.sites}.items():
+                if ids is not None:
+                    columns[name] = ids[rows]
             if self.y is not None:
                 prefix = "p" if fit.probabilities else "score"
                 columns |= {"truth": self.y[rows], "label": self.classes[fit.predicted]}
@@ -215,16 +220,16 @@ class Results:
         fits = self.finished(model)
         return self.truth[self.pooled(fits)], self.pooled(fits, "scores")
 
-    def _merit(self, fit: Fit) -> np.ndarray:
+    def _merit(self, fit: FoldFit) -> np.ndarray:
         if self.y is None:
             return fit.log_density
         return (fit.predicted == self.truth[self.pooled([fit])]).astype(float)
 
-    def _point(self, fits: list[Fit]) -> dict[str, float]:
+    def _point(self, fits: list[FoldFit]) -> dict[str, float]:
         weights = np.ones((1, len(self.pooled(fits))))
         return {name: value[0] for name, value in self._measure(fits, weights).items()}
 
-    def _measure(self, fits: list[Fit], weights: np.ndarray) -> dict[str, np.ndarray]:
+    def _measure(self, fits: list[FoldFit], weights: np.ndarray) -> dict[str, np.ndarray]:
         found = {}
         if self.y is not None:
             found = measure(
@@ -259,5 +264,5 @@ class Results:
         }
 
 
-def _place(fit: Fit) -> dict[str, Any]:
+def _place(fit: FoldFit) -> dict[str, Any]:
     return {"model": fit.model, "repeat": fit.repeat + 1, "fold": fit.fold + 1}

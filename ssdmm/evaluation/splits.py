@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ssdmm.errors import InputError, listing
+from ssdmm.identifiers import id_codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ def k_fold(
     codes, counts = _tally(y, groups)
     available = (counts > 0).sum()
     if (scarce := available[available < folds]).size:
-        unit = "rows" if groups is None else "independent patients or groups"
+        unit = "rows" if groups is None else "patients or groups"
         advice = f"Use at most {scarce.min()} folds" if scarce.min() > 1 else "Leave that class out"
         raise InputError(
             f"Too few {unit} for {folds} folds: "
@@ -118,15 +119,15 @@ def most_folds(y: ArrayLike, groups: ArrayLike | None) -> int:
     return int((_tally(y, groups)[1] > 0).sum().min())
 
 
-def group_codes(groups: ArrayLike | None, rows: int) -> np.ndarray:
-    """Number the groups from 0; without groups each row stands alone."""
+def group_codes(groups: ArrayLike | None, rows: int, what: str = "group") -> np.ndarray:
+    """Number the groups from 0, with P01 the same as p01; without groups each row stands alone."""
     if groups is None:
         return np.arange(rows)
-    codes = pd.factorize(np.asarray(groups))[0]
+    codes = id_codes(groups)
     if len(codes) != rows:
-        raise InputError(f"There are {len(codes)} groups for {rows} rows. Give one for each row.")
+        raise InputError(f"There are {len(codes)} {what}s for {rows} rows. Give one for each row.")
     if (blank := np.flatnonzero(codes < 0)).size:
-        raise InputError(f"The group is blank in rows {listing(blank)}. Give one for each row.")
+        raise InputError(f"The {what} is blank in rows {listing(blank)}. Give one for each row.")
     return codes
 
 

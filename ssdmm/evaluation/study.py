@@ -21,6 +21,7 @@ from ssdmm.evaluation.copies import find_copies, join
 from ssdmm.evaluation.inputs import Inputs, prepare
 from ssdmm.evaluation.protocol import FOLDS, Protocol
 from ssdmm.evaluation.results import Results
+from ssdmm.evaluation.samples import spelled_alike
 from ssdmm.evaluation.splits import Split
 from ssdmm.files import PathLike
 
@@ -126,6 +127,7 @@ def benchmark(
     if not (chosen := chosen | dict(estimators or {})):
         raise InputError("Name at least one model.")
     asked = protocol or Protocol()
+    data.check_patients()
     asked.splits(data, data.groups)  # Refuses too few patients before any costly step.
 
     seconds: dict[str, float] = {}
@@ -158,7 +160,9 @@ def benchmark(
     def run(step: str, on: Inputs, models: dict, folds: list[Split], by: Any = groups) -> Results:
         with _timed(seconds, step):
             options = {"positive": positive, "seed": protocol.seed, "resume": resume}
-            return on.cross_validate(models, folds, groups=by, progress=progress, **options)
+            found = on.cross_validate(models, folds, groups=by, progress=progress, **options)
+            patients = None if data.groups is None else spelled_alike(data.groups, len(data))
+            return replace(found, patients=patients)
 
     settings = {"features": inputs.extractor, **mixture, **(network or {}), "audits": audits}
     results = run("Models", inputs, chosen, splits)
@@ -206,7 +210,7 @@ def _splits(protocol: Protocol, data: Dataset, groups: np.ndarray | None) -> lis
 def _remarks(asked: Protocol, protocol: Protocol, data: Dataset, split: Split) -> Iterator[str]:
     if asked.folds is None and protocol.folds and protocol.folds < FOLDS:
         yield (
-            f"The smallest class has too few independent patients or rows for {FOLDS} folds, so "
+            f"The smallest class has too few patients or rows for {FOLDS} folds, so "
             f"there are {protocol.folds}."
         )
     if data.split is None:

@@ -1,18 +1,30 @@
 """Plots of a cross-validation. Curves and counts pool the test predictions of all repeats."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.metrics import ConfusionMatrixDisplay
 
 from ssdmm.plots.common import axes, literal
 
-if TYPE_CHECKING:
-    from ssdmm.evaluation.results import Results
+type Curve = tuple[np.ndarray, np.ndarray]
 
 
-def plot_roc(results: "Results", ax: Axes | None = None) -> Axes:
+class Scored(Protocol):
+    """What these plots read, as ``ssdmm.evaluation.Results`` gives it."""
+
+    @property
+    def models(self) -> list[str]: ...
+    def finished(self, model: str) -> list[Any]: ...
+    def roc(self, model: str) -> Curve: ...
+    def calibration(self, model: str) -> Curve: ...
+    def confusion(self, model: str) -> pd.DataFrame: ...
+
+
+def plot_roc(results: Scored, ax: Axes | None = None) -> Axes:
     """Draw each model's ROC curve; without a positive class, the mean over the classes."""
     ax = _square(ax, "False-positive rate", "Detection rate")
     for model, style in _styles(results):
@@ -20,7 +32,7 @@ def plot_roc(results: "Results", ax: Axes | None = None) -> Axes:
     return _with_legend(ax)
 
 
-def plot_calibration(results: "Results", ax: Axes | None = None) -> Axes:
+def plot_calibration(results: Scored, ax: Axes | None = None) -> Axes:
     """Draw how often the positive (or else likeliest) class was right, in bins of equal size."""
     ax = _square(ax, "Stated probability", "Observed frequency")
     for model, style in _styles(results):
@@ -29,7 +41,7 @@ def plot_calibration(results: "Results", ax: Axes | None = None) -> Axes:
     return _with_legend(ax)
 
 
-def plot_confusion(results: "Results", model: str, ax: Axes | None = None) -> Axes:
+def plot_confusion(results: Scored, model: str, ax: Axes | None = None) -> Axes:
     """Draw one model's counts by true and predicted class."""
     counts = results.confusion(model)
     display = ConfusionMatrixDisplay(counts.to_numpy(), display_labels=counts.index.map(literal))
@@ -38,7 +50,7 @@ def plot_confusion(results: "Results", model: str, ax: Axes | None = None) -> Ax
     return display.ax_
 
 
-def _styles(results: "Results") -> Iterator[tuple[str, dict[str, Any]]]:
+def _styles(results: Scored) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each scored model with its line; a family keeps one colour, dashed for ML."""
     stems = [model.removesuffix("-ML").removesuffix("-B") for model in results.models]
     for model, stem in zip(results.models, stems, strict=True):

@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ssdmm import Reduction
+from ssdmm.folds import covering_folds
 
 
 def test_noise_gets_no_separation_on_the_training_rows():
@@ -36,8 +37,24 @@ def test_scores_are_those_of_an_exact_kernel_machine_on_the_other_folds():
 def test_a_class_with_one_patient_can_still_be_learned():
     y = np.arange(40) % 2
     X = np.random.default_rng(0).normal(size=(40, 70)) + y[:, None]
-    scores = Reduction().fit_transform(X, y, groups=np.where(y, -1, np.arange(40)))[:, 0]
+    with pytest.warns(UserWarning, match="class 1 are one patient's"):
+        scores = Reduction().fit_transform(X, y, groups=np.where(y, -1, np.arange(40)))[:, 0]
     assert roc_auc_score(y, scores) == 1
+
+
+@pytest.mark.filterwarnings("ignore:All the rows of class")
+def test_inner_folds_hold_out_every_row_and_divide_only_a_class_of_one_patient():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        groups = rng.integers(6, size=40)
+        labels = np.unique(rng.integers(3, size=6)[groups], return_inverse=True)[1]
+        classes = np.unique(labels)
+        folds = np.array(covering_folds(labels, classes, groups, 3))
+        assert (folds.sum(axis=0) == 1).all()
+        assert all(set(labels[~held]) == set(classes) for held in folds)
+        rows = pd.DataFrame({"label": labels, "group": groups, "fold": folds.argmax(axis=0)})
+        shared = rows[rows.groupby("label")["group"].transform("nunique") > 1]
+        assert (shared.groupby("group")["fold"].nunique() == 1).all()
 
 
 def test_three_classes_and_an_unfamiliar_row():

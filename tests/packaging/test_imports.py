@@ -48,6 +48,11 @@ def test_imports_run_one_way(layer):
     assert not wrong
 
 
+def test_plots_do_not_import_the_harness_even_for_its_types():
+    modules = (PACKAGE / "plots").glob("*.py")
+    assert not [path for path in modules if "from ssdmm.evaluation" in path.read_text("utf-8")]
+
+
 def test_every_subpackage_has_a_rule():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(MAY_IMPORT)
 

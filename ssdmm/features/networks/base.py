@@ -23,6 +23,7 @@ from ssdmm.features.networks.network import Network
 from ssdmm.features.networks.pixels import read_squares
 from ssdmm.files import PathLike
 from ssdmm.folds import validation_rows
+from ssdmm.identifiers import id_codes
 from ssdmm.progress import progress_bar
 
 SQUEEZENET = "squeezenet"
@@ -126,7 +127,7 @@ class NetworkEstimator(BaseEstimator):
             raise InputError(f"No image{which} can be used: {describe(skipped, images)}.")
         if len(classes) < 2 and (self.trains or is_classifier(self)):
             raise InputError(f"{type(self).__name__} needs labels of at least two classes.")
-        codes = pd.factorize(patients[rows])[0]
+        codes = id_codes(patients[rows])
         held_out, history = np.zeros(len(rows), bool), None
         if self.trains:
             held_out = validation_rows(labels, codes, self.validation, seed)
