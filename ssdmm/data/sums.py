@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -11,6 +12,7 @@ _CLOCKS = np.array([24, 168, 360, 1440, 86400])  # Wholes besides the powers of 
 _EXACT = 0.0015  # What rounding percentages to one decimal leaves.
 _LOOSE = 0.03  # Chemical analyses are accepted with totals of 97 to 103.
 _MOST_OUTSIDE = 20  # Columns that the search takes away, one at a time.
+_MOST_CONSTANTS = 4  # Constant columns, of which every subset is tried.
 _MOST_FOR_RUNS = 60  # Up to this many columns, every run of neighbours is tried.
 
 
@@ -99,7 +101,7 @@ def _filled(values: np.ndarray) -> np.ndarray:
     """Return a sample of the complete rows or, where those are few, of all with blanks as 0."""
     grid = sample(values)
     complete = grid[np.isfinite(grid).all(axis=1)]
-    enough = len(complete) >= min(2 * ENOUGH_ROWS, len(grid) / 2)
+    enough = len(complete) >= min(ENOUGH_ROWS, len(grid) / 2)
     return complete if enough else np.where(np.isfinite(grid), grid, 0)
 
 
@@ -119,11 +121,15 @@ def _candidates(grid: np.ndarray) -> Iterator[np.ndarray]:
         pairs = zip(*np.triu_indices(len(places), 1), strict=True)
         sets += [usable & (first <= places) & (places <= last) for first, last in pairs]
     constants = ~varies & (grid[0] > 0)
-    extras = [places < 0, constants, *(places == place for place in places[constants][:5])]
+    few = places[constants][:_MOST_CONSTANTS]
+    subsets = (some for size in range(len(few) + 1) for some in combinations(few, size))
+    extras = [np.isin(places, some) for some in subsets] + [constants] * int(
+        constants.sum() > len(few)
+    )
     indicators = np.isin(grid, (0, 1)).all(axis=0)  # One for each class adds up to 1, too.
     for chosen in sets:
         if chosen.sum() > 1 and not indicators[chosen].all():
-            yield from (chosen | extra for extra in extras[: None if constants.any() else 1])
+            yield from (chosen | extra for extra in extras)
 
 
 def _members(grid: np.ndarray, chosen: np.ndarray, whole: float) -> tuple[np.ndarray, np.ndarray]:

@@ -91,6 +91,12 @@ def test_columns_that_make_a_whole_are_parts_whatever_their_names(load_frame, na
     assert data.y is None and not data.patients_known and set(data.totals) == {total}
 
 
+def test_a_whole_is_found_among_constants_and_blanks(load_frame):
+    frame = (0.95 * PERCENT).assign(binder=4.5, fibre=0.5, oven=180, wet=AMOUNTS.a)
+    frame.loc[::2, "b"] = frame.loc[1::4, "wet"] = np.nan
+    assert list(load_frame(frame).X.columns) == [*"abcd", "binder", "fibre"]
+
+
 def test_a_column_that_the_total_does_not_count_is_in_doubt(load_frame):
     with pytest.raises(InputError, match=r"'e' \(not counted in Total"):
         load_frame(AMOUNTS.assign(Total=AMOUNTS.sum(axis=1), e=AMOUNTS.a.to_numpy()[::-1]))
