@@ -19,7 +19,7 @@ def inner_folds(
     fewer folds, or none. Without a seed nothing is shuffled.
     """
     rows = np.arange(len(labels))
-    units = _units(groups, len(rows))
+    units = units_of(groups, len(rows))
     distinct = len(np.unique(units))
     folds = min(folds, distinct, int(np.bincount(labels).max()))
     if folds < 2:
@@ -50,7 +50,7 @@ def covering_folds(
             f"Every class needs at least two rows, and {listing(classes[lone])} has one. "
             "Add some, or drop the class."
         )
-    units = _units(groups, len(labels))
+    units = units_of(groups, len(labels))
     confined = [c for c in range(len(classes)) if len(set(units[labels == c])) == 1]
     if confined:
         warnings.warn(
@@ -84,7 +84,7 @@ def validation_rows(labels: np.ndarray, groups: np.ndarray, share: float, seed: 
     return np.zeros(len(labels), bool)
 
 
-def _units(groups: ArrayLike | None, rows: int) -> np.ndarray:
+def units_of(groups: ArrayLike | None, rows: int) -> np.ndarray:
     """Number the groups, giving each row that has none a number of its own."""
     if groups is None:
         return np.arange(rows)

@@ -5,19 +5,27 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from threading import Event
 from typing import Any
 
 import joblib
 
 
-def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> list[R]:
-    """Map a function that frees the GIL; an interrupt drops the items not yet begun."""
+def in_threads[T, R](
+    function: Callable[[T], R], items: Iterable[T], cores: int, stop: Event | None = None
+) -> list[R]:
+    """Map a function that frees the GIL.
+
+    An interrupt drops the items not yet begun, and sets ``stop`` for those that are running.
+    """
     if cores == 1:
         return [function(item) for item in items]
     pool = ThreadPoolExecutor(cores)
     try:
         return list(pool.map(function, items))
     finally:
+        if stop:
+            stop.set()
         pool.shutdown(cancel_futures=True)
 
 

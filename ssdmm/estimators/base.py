@@ -1,6 +1,7 @@
 """The arguments that ``Mixture`` and ``MixtureClassifier`` share."""
 
 import warnings
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -10,17 +11,23 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from ssdmm.data.parts import check_parts
 from ssdmm.errors import ConvergenceWarning, InputError
-from ssdmm.estimators.checks import Table, check_choice, check_count, check_values, read_rows
-from ssdmm.estimators.storage import Saveable
+from ssdmm.estimators.candidates import can_correlate
+from ssdmm.estimators.checks import check_choice, check_count, check_values
+from ssdmm.estimators.table import Table, read_rows, with_covariates
 from ssdmm.inference.settings import METHODS, Settings
 from ssdmm.models.embedding import COMPOSITIONAL, EMBEDS
-from ssdmm.models.families import FAMILIES
+from ssdmm.models.families import CORRELATIONS, FAMILIES, TAILS
+from ssdmm.models.formula import Formula, parse
 from ssdmm.models.priors import Priors
+from ssdmm.storage import Saveable
 
 # The concentration of the Dirichlet prior on the weights.
 WEIGHT_PRIORS = {"dirichlet": 1.0, "sparse": 0.01}
 MOST_COMPONENTS = 100
+# However little the patience, the search may take this many seconds to confirm its best mode.
+_LEAST_SEARCH = 0.5
 
 
 class MixtureBase(Saveable, BaseEstimator):
@@ -41,17 +48,30 @@ class MixtureBase(Saveable, BaseEstimator):
     n_jobs: int | None
     progress: bool
     random_state: Any
+    correlation: str
+    tails: str
+    location: str | None
+    membership: str | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = self.embed in COMPOSITIONAL
-        tags.input_tags.allow_nan = self._allows_gaps
+        tags.input_tags.allow_nan = self._allows_gaps(2)
         return tags
 
-    @property
-    def _allows_gaps(self) -> bool:
+    def _decorrelates(self, columns: int) -> bool:
+        """Whether the map removes the correlations, for want of a model of them."""
+        parts = columns + (self.embed == "whiten")
+        return not can_correlate(self.family, self.correlation, parts)
+
+    def _allows_gaps(self, columns: int) -> bool:
         support = getattr(FAMILIES.get(str(self.family)), "support", None)
-        return self.embed == "closure" and support == "simplex"
+        only_closes = self.embed == "logratio" and not self._decorrelates(columns)
+        return support == "simplex" and (self.embed == "closure" or only_closes)
+
+    def _formulas(self) -> dict[str, Formula]:
+        texts = {"location": self.location, "membership": self.membership}
+        return {name: parse(text, name) for name, text in texts.items() if text is not None}
 
     @property
     def _cores(self) -> int:
@@ -63,6 +83,10 @@ class MixtureBase(Saveable, BaseEstimator):
         check_choice("method", self.method, METHODS)
         check_choice("embed", self.embed, EMBEDS)
         check_choice("weight_prior", self.weight_prior, WEIGHT_PRIORS)
+        check_choice("correlation", self.correlation, ("auto", *CORRELATIONS))
+        check_choice("tails", self.tails, ("auto", *TAILS))
+        if self.family != "ssd" and {self.correlation, self.tails} - {"auto", "none", "light"}:
+            raise InputError(f"correlation and tails are parts of family='ssd', not {self.family}.")
         if self.n_components != "auto":
             check_count("n_components, unless 'auto',", self.n_components, 1, MOST_COMPONENTS)
         check_count("max_components", self.max_components, 1, MOST_COMPONENTS)
@@ -77,7 +101,8 @@ class MixtureBase(Saveable, BaseEstimator):
         if self.weight_prior == "sparse" and self.method == "ml":
             raise InputError("weight_prior='sparse' needs a Bayesian method, such as 'gibbs'.")
         sizes = self.draws, self.tune, self.chains, self.n_init
-        return Settings(self.method, *sizes, self._cores, self.progress, self.patience)
+        seconds = self.patience, _LEAST_SEARCH + self.patience
+        return Settings(self.method, *sizes, self._cores, self.progress, *seconds)
 
     def _rng(self, seed: Any = None) -> np.random.Generator:
         seed = self.random_state if seed is None else seed
@@ -85,12 +110,26 @@ class MixtureBase(Saveable, BaseEstimator):
             return seed
         return np.random.default_rng(check_random_state(seed).randint(2**31))
 
-    def _read(self, X: Any, *, fitting: bool = False) -> Table:
+    def _read(self, X: Any, covariates: Any, *, fitting: bool = False) -> Table:
         if not fitting:
             check_is_fitted(self)
         table = read_rows(self, X, fitting=fitting)
-        check_values(table, self.embed, self._allows_gaps)
-        return table
+        check_values(table, self.embed, self._allows_gaps(len(table.columns)))
+        if fitting and self.embed in COMPOSITIONAL:
+            check_parts(table.values, table.columns if hasattr(self, "feature_names_in_") else None)
+        if covariates is None:
+            return table
+        if self.location is None and self.membership is None:
+            raise InputError(
+                "There are covariates, but no formula that uses them. Give location= or "
+                "membership=, such as location='depth', or leave the covariates out."
+            )
+        return with_covariates(table, X, covariates)
+
+    def _forget(self) -> None:
+        for name in self.__dict__.keys() - self.get_params(deep=False).keys():
+            if name.endswith("_") or isinstance(getattr(type(self), name, 0), cached_property):
+                del self.__dict__[name]
 
     def _warn(self, message: str) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

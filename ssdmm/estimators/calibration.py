@@ -24,9 +24,12 @@ class Calibration:
         return self.slope * self.knee * np.arcsinh(shortfall / self.knee) + self.shift
 
     @classmethod
-    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
+    def fit(
+        cls, scores: np.ndarray, labels: np.ndarray, weight: np.ndarray | None = None
+    ) -> "Calibration":
         """Minimise the log loss of held-out scores, drawn gently towards no correction."""
-        log_prior = np.log(np.bincount(labels) / len(labels))
+        weight = np.ones(len(labels)) if weight is None else weight
+        log_prior = np.log(np.bincount(labels, weight) / weight.sum())
 
         def build(x: np.ndarray) -> "Calibration":
             return cls(float(np.exp(x[0])), float(50 * np.exp(x[1])), x[2:] - x[2:].mean())
@@ -34,7 +37,7 @@ class Calibration:
         def loss(x: np.ndarray) -> float:
             logs = special.log_softmax(build(x)(scores) + log_prior, axis=1)
             penalty = x[0] ** 2 / 2 + x[1] ** 2 / 8 + x[2:] @ x[2:]
-            return penalty - logs[np.arange(len(labels)), labels].sum()
+            return penalty - logs[np.arange(len(labels)), labels] @ weight
 
         # Slopes above one would sharpen Bayes' rule on the evidence of a few easy rows.
         bounds = [(-12, 0), (-8, 4)] + [(-10, 10)] * len(log_prior)

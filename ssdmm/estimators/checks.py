@@ -1,92 +1,13 @@
 """Checks of users' rows and arguments, with errors that name the row, the column and the fix."""
 
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
 from ssdmm.errors import InputError, listing
+from ssdmm.estimators.table import Table
 from ssdmm.models.embedding import COMPOSITIONAL
-
-MOST_COLUMNS = 2_000
-MOST_ENTRIES = 500_000_000
-
-
-@dataclass
-class Table:
-    """Rows as floats, with the labels that the user knows them by."""
-
-    values: np.ndarray
-    rows: np.ndarray
-    columns: list[str]
-
-    def __getitem__(self, rows: Any) -> "Table":
-        return Table(self.values[rows], self.rows[rows], self.columns)
-
-    def refuse(self, bad: np.ndarray, what: str, advice: str) -> None:
-        """Raise an error that lists the cells marked ``bad``, if there are any."""
-        if count := np.count_nonzero(bad):
-            first = np.flatnonzero(bad.any(1))[:3]
-            cells = [(first[n], d) for n, d in np.argwhere(bad[first])[:3]]
-            places = "; ".join(f"row {self.rows[n]}, column {self.columns[d]}" for n, d in cells)
-            more = f"; and {count - len(cells)} more" if count > len(cells) else ""
-            raise InputError(f"{what} in data ({places}{more}). {advice}")
-
-
-def read_rows(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Table:
-    """Convert ``X``; after a fit, a frame's columns are matched by name."""
-    if isinstance(X, pd.DataFrame):
-        X = _numeric(X if fitting else _by_name(estimator, X))
-    elif isinstance(X, list | np.ndarray) and np.ndim(X) == 2 and np.asarray(X).dtype.kind in "US":
-        X = _numeric(pd.DataFrame(X)).to_numpy()
-    try:
-        values = validate_data(estimator, X, reset=fitting, dtype=float, ensure_all_finite=False)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    if values.shape[1] > MOST_COLUMNS or values.size > MOST_ENTRIES:
-        raise InputError(
-            f"The table has {len(values):,} rows and {values.shape[1]:,} columns; the limits are "
-            f"{MOST_COLUMNS:,} columns and {MOST_ENTRIES:,} cells. Merge columns or sample rows."
-        )
-    return labelled(estimator, X, values)
-
-
-def labelled(estimator: BaseEstimator, X: Any, values: np.ndarray) -> Table:
-    """Give the values of ``X`` the names of its rows and columns."""
-    rows, names = np.arange(len(values)), range(values.shape[1])
-    if isinstance(X, pd.DataFrame):
-        rows, names = np.asarray(X.index.to_flat_index()), X.columns
-    if rows.dtype.kind not in "iuf":
-        rows = np.array([str(label) for label in rows])
-    names = getattr(estimator, "feature_names_in_", names)
-    return Table(values, rows, [str(name) for name in names])
-
-
-def _by_name(estimator: BaseEstimator, frame: pd.DataFrame) -> pd.DataFrame:
-    names = getattr(estimator, "feature_names_in_", None)
-    return frame[list(names)] if names is not None and set(names) == set(frame.columns) else frame
-
-
-def _numeric(frame: pd.DataFrame) -> pd.DataFrame:
-    if frame.columns.has_duplicates:
-        twice = listing(frame.columns[frame.columns.duplicated()].unique())
-        raise InputError(f"More than one column is named {twice}. Give each its own name.")
-    text = frame.select_dtypes(exclude=["number", "bool"])
-    if not text.shape[1]:
-        return frame
-    numbers = text.astype(object).apply(pd.to_numeric, errors="coerce")
-    Table(np.empty(0), np.asarray(text.index), [str(name) for name in text]).refuse(
-        (numbers.isna() & text.notna()).to_numpy(),
-        "Values that are not numbers",
-        "Correct them, or leave out columns of labels and ids.",
-    )
-    frame = frame.copy()
-    frame[text.columns] = numbers.astype(float)
-    return frame
 
 
 def check_values(table: Table, embed: str, allows_gaps: bool) -> None:
@@ -121,7 +42,7 @@ def check_training(table: Table, embed: str, components: int, scale: Table | Non
 
     Columns must vary in ``scale``, which is by default the table itself.
     """
-    spread = (scale or table).values
+    spread = (table if scale is None else scale).values
     values, (rows, columns) = table.values, table.values.shape
     if rows < (least := max(3, 2 * components)):
         raise InputError(

@@ -1,120 +1,70 @@
-"""Labels and words for a fitted mixture: its ArviZ data, its profiles and its summary."""
+"""A fitted mixture in words and tables."""
 
-from dataclasses import dataclass
-from html import escape
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ssdmm.inference.posterior import Posterior
-from ssdmm.models.embedding import Embedding
-from ssdmm.models.priors import WEIGHTS
+from ssdmm.estimators.summary import Summary
+from ssdmm.inference.comparison.structure import MARGIN
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from ssdmm.estimators.mixture import Mixture
-
-_SHOWN_PARTS = 20
-
-
-@dataclass(repr=False)
-class Summary:
-    """A title, then paragraphs and tables. It prints as text and shows as HTML in a notebook."""
-
-    title: str
-    blocks: list["str | pd.DataFrame | Summary"]
-
-    def __repr__(self) -> str:
-        pieces = [b.to_string() if isinstance(b, pd.DataFrame) else str(b) for b in self.blocks]
-        return "\n\n".join([self.title, *pieces])
-
-    def _repr_html_(self) -> str:
-        pieces = [f"<p><strong>{escape(self.title)}</strong></p>"]
-        for block in self.blocks:
-            if isinstance(block, str):
-                pieces.append(f"<p>{escape(block)}</p>")
-            elif isinstance(block, Summary):
-                pieces.append(block._repr_html_())
-            else:
-                pieces.append(block.to_html(escape=True))
-        return f"<div>{''.join(pieces)}</div>"
+_SHOWN_PARTS, _SHOWN_EFFECTS = 20, 40
+_STATISTICS = {
+    "correlations": "distance of the correlations from the model's",
+    "tails": "nats from the median row to the farthest 2%",
+    "zeros": "SD of the number of zeros in a row",
+}
 
 
-def inference_data(
-    posterior: Posterior, stats: dict[str, np.ndarray], parts: list[str]
-) -> "xr.DataTree":
-    """The draws, the sampler's statistics and the rows, as ArviZ and PyMC expect them."""
-    import xarray as xr
-
-    target, leading = posterior.target, ("chain", "draw")
-    laws = {"weights": WEIGHTS, **target.family.variables}
-    sizes = zip(leading, posterior.draws["weights"].shape, strict=False)
-    samples = {dim: np.arange(size) for dim, size in sizes}
-    variables = {
-        name: ((*leading, *law.dims), law.constrain(posterior.draws[name]))
-        for name, law in laws.items()
-    }
-    observed = np.nan_to_num(target.family.observed(target.values))
-    groups = {
-        "posterior": xr.Dataset(
-            variables, samples | target.family.coords(target.components, parts)
-        ),
-        "observed_data": xr.Dataset(
-            {"y": (("row", "part"), observed)}, {"row": np.arange(len(observed)), "part": parts}
-        ),
-    }
-    if stats:
-        groups["sample_stats"] = xr.Dataset({k: (leading, v) for k, v in stats.items()}, samples)
-    return xr.DataTree.from_dict(groups)
-
-
-def profiles(
-    posterior: Posterior, embedding: Embedding, columns: list[str], ends: list[float]
-) -> pd.DataFrame:
-    """Each component's typical row by draw, summarised by part."""
-    every = 1 + len(posterior.flat["weights"]) // 1001
-    frames = []
-    for k in range(posterior.target.components):
-        linked = {name: array[::every, k] for name, array in posterior.flat.items()}
-        rows = embedding.inverse(posterior.target.family.typical(linked))
-        lower, upper = np.quantile(rows, ends, axis=0)
-        summary = {"mean": rows.mean(0), "lower": lower, "upper": upper}
-        frames.append(pd.DataFrame({"component": k, "part": columns} | summary))
-    return pd.concat(frames, ignore_index=True)
-
-
-def summarise(mixture: "Mixture") -> Summary:
-    """What a reader needs to know about a fitted mixture."""
-    rows, columns = mixture.training_.shape
+def summarise(mixture: Any) -> Summary:
+    """What a reader needs to know about a fitted ``Mixture``, from its public attributes."""
+    census, columns = mixture.census_, len(mixture.columns_)
     title = (
         f"Mixture of {mixture.n_components_} {mixture.family} component(s), fitted by "
-        f"{mixture.method} to {rows:,} rows of {columns} columns (embed={mixture.embed})"
+        f"{mixture.method} to {census.rows:,} rows of {columns} columns (embed={mixture.embed})"
     )
     blocks: list[str | pd.DataFrame | Summary] = [mixture.diagnostics_.message]
-    if mixture.n_zeros_ or mixture.n_missing_:
+    if mixture.family == "ssd":
+        blocks.append(_about_structure(mixture))
+    if census.zeros or census.missing:
         blocks.append(
-            f"The rows hold {mixture.n_zeros_:,} zeros, which are modelled, and "
-            f"{mixture.n_missing_:,} missing parts, which are marginalised."
+            f"The rows hold {census.zeros:,} zeros, which are modelled, and "
+            f"{census.missing:,} missing parts, which are marginalised."
         )
     if len(modes := mixture.modes_) > 1:
         blocks.append(_about_modes(modes, mixture.method))
-    drawn = mixture.method != "ml"
-    blocks += ["Typical rows" + (", with 90% intervals:" if drawn else ":"), _components(mixture)]
+    model, drawn = mixture.density_.posterior.model, mixture.method != "ml"
+    where, intervals = (
+        " at the mean covariates" * bool(model.regressions),
+        ", with 90% intervals" * drawn,
+    )
+    blocks += [f"Typical rows{where}{intervals}:", _components(mixture)]
     if columns > _SHOWN_PARTS:
         blocks.append(f"profiles() gives the other {columns - _SHOWN_PARTS} columns.")
+    blocks += _effects(mixture)
     if mixture.criteria_ is not None:
         blocks += ["Number of components:", mixture.selection_.round(2)]
         if 1 < mixture.n_components_ == mixture.max_components:
             blocks.append("The largest number tried won, so raise max_components.")
     if mixture.weight_prior == "sparse":
         blocks += ["Components that hold rows:", mixture.occupied_.round(3).to_frame().T]
+    blocks += _checks(mixture)
     if drawn:
-        laws = {"weights": WEIGHTS, **mixture._posterior.target.family.variables}
-        priors = {name: law.describe(mixture.priors_[name]) for name, law in laws.items()}
+        priors = {n: line for part in model.used for n, line in part.describe(model.priors).items()}
         blocks += ["Priors:", pd.DataFrame({"prior": priors})]
     return Summary(title, blocks)
+
+
+def _about_structure(mixture: Any) -> str:
+    chosen = mixture.correlation_, mixture.tails_
+    text = "Structure: correlation={!r}, tails={!r}".format(*chosen)
+    text += " (the paper's model)" * (chosen == ("none", "light"))
+    if len(scores := mixture.structures_.score) < 2:
+        return text + "."
+    measure = "half of BIC" if mixture.method == "ml" else "log evidence"
+    rivals = (scores.drop(chosen) - scores[chosen]).sort_values(ascending=False)
+    listed = ", ".join("{}/{} {:+.1f}".format(*name, gap) for name, gap in rivals.items())
+    return f"{text}, the simplest within {MARGIN:g} nats of the best by {measure}. The others: {listed}."
 
 
 def _about_modes(modes: pd.DataFrame, method: str) -> str:
@@ -131,13 +81,67 @@ def _about_modes(modes: pd.DataFrame, method: str) -> str:
     return f"The search met other local peaks (see modes_); {outcome}."
 
 
-def _components(mixture: "Mixture") -> pd.DataFrame:
-    def cell(mean: float, lower: float, upper: float) -> str:
-        return f"{mean:.3g}" if mixture.method == "ml" else f"{mean:.3g} [{lower:.3g}, {upper:.3g}]"
+def _cell(mixture: Any, centre: float, lower: float, upper: float) -> str:
+    if np.isnan(centre):
+        return "not measured"
+    return f"{centre:.3g}" + f" [{lower:.3g}, {upper:.3g}]" * (mixture.method != "ml")
 
-    weights, table = np.exp(mixture._posterior.flat["weights"]), {}
+
+def _components(mixture: Any) -> pd.DataFrame:
+    weights, table = np.exp(mixture.density_.posterior.flat["weights"]), {}
     for k, profile in mixture.profiles().groupby("component"):
-        shown = profile[["mean", "lower", "upper"]].to_numpy()[:_SHOWN_PARTS]
-        weight = cell(weights[:, k].mean(), *np.quantile(weights[:, k], [0.05, 0.95]))
-        table[f"component {k}"] = [weight, *(cell(*row) for row in shown)]
+        cells = [_cell(mixture, weights[:, k].mean(), *np.quantile(weights[:, k], [0.05, 0.95]))]
+        for row in profile[:_SHOWN_PARTS].itertuples():
+            presence, cell = (
+                getattr(row, "presence", 1),
+                _cell(mixture, row.mean, row.lower, row.upper),
+            )
+            cell += f", present in {presence:.0%}" * (presence < 1)
+            cells.append("never seen" if "presence" in profile and row.mean == 0 else cell)
+        table[f"component {k}"] = cells
     return pd.DataFrame(table, ["(weight)", *mixture.columns_[:_SHOWN_PARTS]])
+
+
+def _effects(mixture: Any) -> list:
+    blocks: list = []
+    parts = mixture.density_.posterior.model.regressions
+    for of in ("location", "membership"):
+        if any(part.terms for part in parts if part.name.startswith(of)):
+            table = mixture.effects(of=of)
+            if of == "location" and not any(part.name == "location_by_component" for part in parts):
+                table = table[table.component == 0].drop(columns="component")
+            shown = table[:_SHOWN_EFFECTS].set_index(list(table.columns[:-3]))
+            cells = [_cell(mixture, *row) for row in shown.to_numpy()]
+            blocks += [
+                f"Effects on the {of}, for one unit of each term:",
+                pd.DataFrame({"effect": cells}, shown.index),
+            ]
+            if len(table) > len(shown):
+                blocks.append(f"effects(of={of!r}) gives the other {len(table) - len(shown)}.")
+    return blocks
+
+
+def _checks(mixture: Any) -> list:
+    if not (checks := mixture.checks_):
+        return []
+    rows = [
+        (_STATISTICS[n], f"{c.observed:.3g}", f"{c.expected:.3g} ± {c.sd:.2g}")
+        for n, c in checks.items()
+    ]
+    table = pd.DataFrame(rows, list(checks), ["statistic", "data", "model"])
+    table["verdict"] = ["passed" if check.passed else "FAILED" for check in checks.values()]
+    ssd = "" if mixture.family == "ssd" else "family='ssd' with "
+    more = "a larger n_components, or covariates in location="
+    advice = {
+        "correlations": more if mixture.correlation_ == "full" else f"{ssd}correlation='full'",
+        "tails": "looking at the rows of highest novelty()"
+        if mixture.tails_ == "heavy"
+        else f"{ssd}tails='heavy'",
+        "zeros": "a larger n_components",
+    }
+    failed = (name for name, check in checks.items() if not check.passed)
+    return [
+        "Predictive checks:",
+        table,
+        *(f"The model misses the {n}: try {advice[n]}." for n in failed),
+    ]

@@ -14,12 +14,12 @@ from ssdmm.errors import InputError, listing
 from ssdmm.estimators.predictions import prediction_table
 from ssdmm.estimators.reduction import Reduction
 from ssdmm.estimators.routing import fit_arguments, unseen_by
-from ssdmm.estimators.storage import Saveable
 from ssdmm.features.extraction import Extraction, TextureFeatures, describe
 from ssdmm.features.masks import dice
 from ssdmm.features.own_masks import Label
 from ssdmm.features.readers import read_film
 from ssdmm.features.sources import Source, as_sources
+from ssdmm.storage import Saveable
 
 _SAME_MASKS = 0.93  # mean Dice
 
@@ -54,8 +54,6 @@ class ImageClassifier(Saveable, ClassifierMixin, BaseEstimator):
     own_masks_ : bool
         Whether the training masks were unlike the segmentation's, so that predicting needs masks.
     """
-
-    _stored = ("features_", "reduction_", "classifier_", "classes_", "settings_", "own_masks_")
 
     def __init__(
         self,

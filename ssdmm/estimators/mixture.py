@@ -1,6 +1,8 @@
 """A finite mixture, for clustering and for densities."""
 
+import copy
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,24 +12,26 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ssdmm.errors import InputError, listing
-from ssdmm.estimators import describe
+from ssdmm.estimators import estimates, held_out, idata, predictive
 from ssdmm.estimators.base import WEIGHT_PRIORS, MixtureBase
-from ssdmm.estimators.checks import Table, check_count, check_training, interval_ends
-from ssdmm.inference.fit import fit
-from ssdmm.inference.posterior import Posterior, log_mean
-from ssdmm.inference.selection import select
+from ssdmm.estimators.census import Census
+from ssdmm.estimators.checks import check_choice, check_count, check_training, interval_ends
+from ssdmm.estimators.density import Density, Recipe
+from ssdmm.estimators.describe import summarise
+from ssdmm.estimators.fitting import fit_density
+from ssdmm.estimators.summary import Summary
+from ssdmm.estimators.table import Table, as_frame, with_weights
+from ssdmm.inference.posterior import Posterior, credible
 from ssdmm.inference.settings import Settings, computing
-from ssdmm.models.embedding import COMPOSITIONAL, Embedding
-from ssdmm.models.families import FAMILIES
-from ssdmm.models.priors import WEIGHTS, Priors
-from ssdmm.models.target import Target
+from ssdmm.models.embedding import COMPOSITIONAL
+from ssdmm.models.priors import Priors, Resolved
+from ssdmm.models.sample import Sample
 
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
-MOST_STORED = 1_000_000_000
-_NOVELTY_ROWS = 2000
+_PRIOR_DRAWS = 2000
 
 
 class Mixture(DensityMixin, MixtureBase):
@@ -45,6 +49,14 @@ class Mixture(DensityMixin, MixtureBase):
         Any prior left out is scaled to the data.
     draws, tune, chains : int
         Draws and warm-up iterations a chain. ``tune=None`` suits the method.
+    correlation : {"auto", "none", "shared", "full"}
+        For ``"ssd"``: independent parts, one covariance for all components, or one for each.
+    tails : {"auto", "light", "heavy"}
+        For ``"ssd"``. ``"auto"`` takes the simplest structure that the rows support, and
+        ``correlation="none", tails="light"`` is the paper's model.
+    location, membership : str, optional
+        Formulas of ``covariates`` for the components' location and for their weights, such as
+        ``"depth + soil + (1 | site)"``. ``(depth | component)`` gives each component its own slope.
     max_components : int
         The most components that ``"auto"`` considers.
     weight_prior : {"dirichlet", "sparse"}
@@ -63,30 +75,14 @@ class Mixture(DensityMixin, MixtureBase):
     Attributes
     ----------
     idata_, model_ : the posterior for ArviZ, and the PyMC model
-    n_components_, parts_, priors_ : what was fitted
+    n_components_, correlation_, tails_, parts_, priors_ : what was fitted
+    structures_ : the score of each structure that ``"auto"`` tried
+    checks_ : the posterior predictive checks that the summary reports
     converged_, diagnostics_, modes_ : whether to trust it, and what the search for modes found
     selection_ : with ``"auto"``, the posterior over the number of components and other criteria
     occupied_ : the posterior number of components that hold a row
     n_zeros_, n_missing_ : zero and missing parts among the training rows
     """
-
-    _stored = (
-        "n_features_in_",
-        "feature_names_in_",
-        "columns_",
-        "rows_",
-        "training_",
-        "embedding_",
-        "zero_parts_",
-        "priors_",
-        "variance_",
-        "draws_",
-        "stats_",
-        "search_",
-        "criteria_",
-        "diagnostics_",
-        "converged_",
-    )
 
     def __init__(
         self,
@@ -99,6 +95,10 @@ class Mixture(DensityMixin, MixtureBase):
         chains: int = 4,
         random_state: Any = 0,
         *,
+        correlation: str = "auto",
+        tails: str = "auto",
+        location: str | None = None,
+        membership: str | None = None,
         tune: int | None = None,
         max_components: int = 8,
         weight_prior: str = "dirichlet",
@@ -115,6 +115,10 @@ class Mixture(DensityMixin, MixtureBase):
         self.draws = draws
         self.chains = chains
         self.random_state = random_state
+        self.correlation = correlation
+        self.tails = tails
+        self.location = location
+        self.membership = membership
         self.tune = tune
         self.max_components = max_components
         self.weight_prior = weight_prior
@@ -123,95 +127,125 @@ class Mixture(DensityMixin, MixtureBase):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the rows of an array or DataFrame. In a composition, NaN is a missing part."""
+    def fit(
+        self, X: Any, y: Any = None, *, covariates: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Fit the rows of an array or DataFrame. In a composition, NaN is a missing part.
+
+        ``covariates`` is a DataFrame of what the formulas name, and ``sample_weight`` says how
+        many times each row counts.
+        """
         settings = self._settings()
         self._forget()
-        self._fit(self._read(X, fitting=True), settings, self._rng())
+        table = with_weights(self._read(X, covariates, fitting=True), sample_weight)
+        self._fit(table, settings, self._rng())
         if not self.converged_:
             self._warn(self.diagnostics_.message)
         return self
 
-    def _forget(self) -> None:
-        for name in self.__dict__.keys() - self.get_params(deep=False).keys():
-            if name.endswith("_") or isinstance(getattr(type(self), name, 0), cached_property):
-                del self.__dict__[name]
-
     def _fit(
-        self, table: Table, settings: Settings, rng: np.random.Generator, scale: Table | None = None
+        self,
+        table: Table,
+        settings: Settings,
+        rng: np.random.Generator,
+        scale: Table | None = None,
+        classes: np.ndarray | None = None,
     ) -> Self:
-        """Fit checked rows; ``minmax`` takes its range from ``scale`` where that is given."""
+        """Fit checked rows, with the range of ``minmax`` from ``scale`` and components' classes."""
+        table = table[np.ones(len(table), bool) if table.weight is None else table.weight > 0]
+        formulas, self.columns_ = self._formulas(), table.columns
+        if table.covariates is not None:  # Only what the model uses is kept, and can be saved.
+            names = {name.lower() for formula in formulas.values() for name in formula.columns}
+            used = [str(name).lower() in names for name in table.covariates]
+            kept = replace(table, covariates=table.covariates.loc[:, used])
+        else:
+            kept = table
         auto = self.n_components == "auto"
-        most = min(self.max_components, len(table.values) // 2) if auto else int(self.n_components)
-        check_training(table, self.embed, 1 if auto else most, scale)
-        kind = FAMILIES[self.family]
-        with computing():
-            embedding, values = Embedding.fit(
-                table.values, self.embed, kind.support, (scale or table).values, most
-            )
-            family = kind(values.shape[1], np.flatnonzero(np.isneginf(values).any(0)).tolist())
-            self._check_size(sum(law.size for law in family.variables.values()) * most)
-            variance = family.cluster_variance(values)
-            defaults = {"weights": WEIGHT_PRIORS[self.weight_prior]}
-            defaults |= family.default_priors(values, variance)
-
-            def target_for(components: int) -> Target:
-                priors = family.resolve_priors(self.priors or Priors(), defaults, components)
-                return Target(family, priors, values, variance)
-
-            self.criteria_: dict[str, list] | None = None
-            if auto and self.weight_prior != "sparse":
-                jacobian = embedding.forward(table.values)[1]
-                result, self.criteria_ = select(target_for, most, jacobian, settings, rng)
-            else:
-                result = fit(target_for(most), settings, rng)
-
-        self.columns_, self.rows_, self.training_ = table.columns, table.rows, table.values.copy()
-        self.embedding_, self.zero_parts_, self.variance_ = embedding, family.zero_parts, variance
-        self.priors_, self.draws_ = result.target.priors, result.target.linked(result.positions)
-        self.stats_, self.search_, self.diagnostics_ = (
-            result.stats,
-            result.modes,
-            result.diagnostics,
-        )
-        self.converged_ = result.diagnostics.converged
-        self.__dict__["_posterior"] = Posterior(result.target, self.draws_)
+        most = min(self.max_components, max(len(table) // 2, 1)) if auto else int(self.n_components)
+        sizes = range(1, most + 1) if auto and self.weight_prior != "sparse" else [most]
+        request = self._recipe, formulas, self.correlation, self.tails, sizes, classes
+        found = fit_density(table, scale, *request, settings, rng)
+        self.training_: Table | None = kept
+        self.density_, self.structure_scores_, self.criteria_, result = found
+        self.stats_, self.search_ = result.stats, result.modes
+        self.diagnostics_, self.converged_ = result.diagnostics, result.diagnostics.converged
         return self
 
-    def _check_size(self, parameters: int) -> None:
-        draws = 1 if self.method == "ml" else self.draws * self.chains
-        if parameters * draws > MOST_STORED:
-            raise InputError(
-                f"{draws:,} draws of {parameters:,} parameters are more than {MOST_STORED:,} "
-                "numbers. Ask for fewer draws, components or columns."
-            )
+    @property
+    def _recipe(self) -> Recipe:
+        stated = {"weights": WEIGHT_PRIORS[self.weight_prior]} | (self.priors or Priors()).stated()
+        most = self.max_components if self.n_components == "auto" else int(self.n_components)
+        return Recipe(self.family, self.embed, stated, most, self._decorrelates(len(self.columns_)))
 
-    @cached_property
+    def _refit(self, table: Table, scale: Table, penalty: tuple[float, float]) -> Density:
+        """The nearest mode for other rows; ``minmax`` takes its range from ``scale``."""
+        with computing():
+            check_training(table, self.embed, 1, scale if self.embed == "minmax" else None)
+            embedding = self._recipe.embedding(table, scale)
+            return self._recipe.refit(self.density_, embedding, table, penalty)
+
+    def _of(self, components: np.ndarray, rows: int) -> Self:
+        """A mixture of some of the components, which hold so many rows, to describe and score."""
+        own = copy.copy(self)
+        for name in ("occupancy_", "novelty_", "checks_", "idata_", "model_"):
+            own.__dict__.pop(name, None)
+        own.density_ = replace(self.density_, posterior=self._posterior.of(components))
+        own.census_, own.checks_ = self.census_.of(components, rows), {}
+        own.n_components, own.training_, own.search_ = len(components), None, {}
+        return own
+
+    @property
     def _posterior(self) -> Posterior:
         check_is_fitted(self)
-        values = self.embedding_.forward(self.training_)[0]
-        family = FAMILIES[self.family](values.shape[1], self.zero_parts_)
-        return Posterior(Target(family, self.priors_, values, self.variance_), self.draws_)
+        return self.density_.posterior
+
+    def _training(self, need: str) -> Table:
+        check_is_fitted(self)
+        if self.training_ is None:
+            raise InputError(
+                f"{need} needs the training rows, which this model does not hold. Save it with "
+                "include_data=True (ssdmm fit --include-data) to keep them."
+            )
+        return self.training_
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("_posterior", "model_", "idata_")
-        return {key: item for key, item in super().__getstate__().items() if key not in derived}
+        return {
+            k: item for k, item in super().__getstate__().items() if k not in ("model_", "idata_")
+        }
 
     @property
     def n_components_(self) -> int:
-        return self.draws_["weights"].shape[-1]
+        return self.density_.posterior.model.components
+
+    @property
+    def correlation_(self) -> str:
+        return self.density_.structure.correlation
+
+    @property
+    def tails_(self) -> str:
+        return self.density_.structure.tails
+
+    @property
+    def structures_(self) -> pd.DataFrame:
+        table = pd.DataFrame(self.structure_scores_, columns=["correlation", "tails", "score"])
+        return table.set_index(["correlation", "tails"])
+
+    @property
+    def priors_(self) -> Resolved:
+        return self.density_.posterior.model.priors
 
     @property
     def parts_(self) -> list[str]:
-        return self.embedding_.names(self.columns_, len(self.variance_))
+        width = self.density_.posterior.model.family.columns
+        return self.density_.reading.embedding.names(self.columns_, width)
 
     @property
     def n_zeros_(self) -> int:
-        return int((self.training_ == 0).sum()) if self.embed in COMPOSITIONAL else 0
+        return self.census_.zeros
 
     @property
     def n_missing_(self) -> int:
-        return int(np.isnan(self.training_).sum())
+        return self.census_.missing
 
     @property
     def modes_(self) -> pd.DataFrame:
@@ -225,137 +259,188 @@ class Mixture(DensityMixin, MixtureBase):
         return pd.DataFrame(self.criteria_, index)
 
     @cached_property
+    def census_(self) -> Census:
+        return Census.take(self.density_, self._training("census_"), self.embed in COMPOSITIONAL)
+
+    @cached_property
+    def checks_(self) -> dict[str, predictive.Check]:
+        return predictive.check(self.density_, self._training("checks_"))
+
+    @cached_property
+    def novelty_(self) -> held_out.Novelty:
+        return held_out.Novelty.fit(self._recipe, self.density_, self._training("novelty()"))
+
+    @cached_property
+    def occupancy_(self) -> np.ndarray:
+        sample = self.density_.reading(self._training("occupied_"))[0]
+        return np.bincount(self._posterior.occupied(sample, np.random.default_rng(0)))
+
+    @property
     def occupied_(self) -> pd.Series:
-        counts = pd.Series(self._posterior.occupied(np.random.default_rng(0)), name="occupied")
-        return counts.value_counts(normalize=True).sort_index().rename("probability")
+        chances = pd.Series(self.occupancy_ / self.occupancy_.sum(), name="probability")
+        return chances[chances > 0].rename_axis("occupied")
 
     @cached_property
     def idata_(self) -> "xr.DataTree":
-        return describe.inference_data(self._posterior, self.stats_, self.parts_)
+        return idata.inference_data(self.density_, self.stats_, self.columns_, self.training_)
 
     @cached_property
     def model_(self) -> "pm.Model":
-        from ssdmm.models.declare import declare
+        return idata.pymc_model(self.density_, self._training("model_"))
 
-        return declare(self._posterior.target, self.parts_)
-
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Any, *, covariates: Any = None) -> np.ndarray:
         """Each row's log posterior predictive density.
 
         For compositions it is a density over all closed parts but one, and under ``whiten`` over
         the features, so families can be compared. ``minmax`` gives no density of the features.
+        The intercept of a group that training did not have is integrated out.
         """
-        return self._scores(self._read(X).values)
+        table = self._read(X, covariates)
+        return self.density_.scores(table, self._cores)
 
-    def _scores(self, rows: np.ndarray) -> np.ndarray:
-        values, jacobian = self.embedding_.forward(rows)
-        return jacobian + self._posterior.reduce(values, lambda d, _: log_mean(d), self._cores)
-
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, *, covariates: Any = None, sample_weight: Any = None
+    ) -> float:
         """The mean of ``score_samples``."""
-        return float(self.score_samples(X).mean())
+        return float(
+            np.average(self.score_samples(X, covariates=covariates), weights=sample_weight)
+        )
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, covariates: Any = None) -> np.ndarray:
         """Each row's probability of each component, averaged over the posterior."""
-        values = self._embed(X)
-        return self._posterior.reduce(values, lambda _, shares: shares.mean(0).T, self._cores)
+        sample = self._sample(X, covariates)
+        return self._posterior.memberships(sample, self._cores)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, covariates: Any = None) -> np.ndarray:
         """Each row's most probable component."""
-        return self.predict_proba(X).argmax(1)
+        return self.predict_proba(X, covariates=covariates).argmax(1)
 
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_predict(
+        self, X: Any, y: Any = None, *, covariates: Any = None, sample_weight: Any = None
+    ) -> np.ndarray:
         """``fit``, then ``predict`` on the same rows."""
-        return self.fit(X).predict(X)
+        self.fit(X, covariates=covariates, sample_weight=sample_weight)
+        return self.predict(X, covariates=covariates)
 
-    def predict_interval(self, X: Any, prob: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(
+        self, X: Any, prob: float = 0.9, *, covariates: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of a credible interval for each entry of ``predict_proba``."""
-        ends, values = interval_ends(prob), self._embed(X)
+        ends, sample = interval_ends(prob), self._sample(X, covariates)
         both = self._posterior.reduce(
-            values, lambda _, shares: credible(shares, shares.mean(0), ends), self._cores
+            sample, lambda _, shares: credible(shares, shares.mean(0), ends), self._cores
         )
         return both[..., 0], both[..., 1]
 
-    def _embed(self, X: Any) -> np.ndarray:
-        rows = self._read(X).values
-        return self.embedding_.forward(rows)[0]
+    def _sample(self, X: Any, covariates: Any) -> Sample:
+        table = self._read(X, covariates)
+        return self.density_.reading(table)[0]
 
-    def novelty(self, X: Any) -> np.ndarray:
-        """The share of training rows that the model finds more typical than each row.
+    def novelty(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+        """The share of held-out training rows that the model finds more typical than each row.
 
         Above 0.99, a row is unlike the training rows; at 1, it is unlike all of them.
         """
-        return self._novelty(self._read(X).values)
+        table = self._read(X, covariates)
+        return self.novelty_(table, self._cores)
 
-    def _novelty(self, rows: np.ndarray) -> np.ndarray:
-        return 1 - np.searchsorted(self._usual, self._typicality(rows), "right") / len(self._usual)
-
-    def _typicality(self, rows: np.ndarray) -> np.ndarray:
-        # The density is taken of the logarithms. That of shares soars near the simplex's edge,
-        # where it would make the strangest rows look the most usual.
-        posterior, values = self._posterior, self.embedding_.forward(rows)[0]
-        scores = posterior.reduce(values, lambda d, _: log_mean(d), self._cores, most_draws=200)
-        return scores - posterior.target.family.log_measure(values)
-
-    @cached_property
-    def _usual(self) -> np.ndarray:
-        return np.sort(
-            self._typicality(self.training_[:: 1 + len(self.training_) // _NOVELTY_ROWS])
+    def _at(self, covariates: Any, rows: int | None) -> Sample:
+        """Empty rows with these covariates, or by default at their means and in new groups."""
+        check_is_fitted(self)
+        if rows is not None:
+            check_count("n_samples", rows, 1, 10**9)
+        reading = self.density_.reading
+        if covariates is None:
+            return reading.average(rows or 1)
+        frame = as_frame(covariates)
+        if rows is not None and len(frame) not in (1, rows):
+            raise InputError(f"Give covariates for one row, or for each of the {rows:,} samples.")
+        sample = Sample(
+            np.empty((len(frame), 0)), terms={n: d(frame) for n, d in reading.designs.items()}
         )
+        return sample[np.arange(rows or len(frame)) % len(frame)]
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Rows from the posterior predictive distribution, and their components."""
-        check_count("n_samples", n_samples, 1, 10**9)
-        values, labels = self._posterior.simulate(n_samples, self._rng(random_state))
-        return self.embedding_.inverse(values), labels
+    def sample(
+        self, n_samples: int | None = None, random_state: Any = None, *, covariates: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows from the posterior predictive distribution, and their components.
+
+        There is one for each row of ``covariates``, unless ``n_samples`` repeats a single row.
+        Without covariates, rows are at their means and in new groups.
+        """
+        at = self._at(covariates, n_samples)
+        values, labels = self._posterior.simulate(at, self._rng(random_state))
+        return self.density_.reading.embedding.inverse(values), labels
 
     def sample_prior(
-        self, n_samples: int = 1, random_state: Any = None
+        self, n_samples: int | None = None, random_state: Any = None, *, covariates: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows from the prior predictive distribution, and their components."""
-        check_count("n_samples", n_samples, 1, 10**9)
-        target, rng = self._posterior.target, self._rng(random_state)
-        leading, draws = (1, min(n_samples, 2000)), {}
-        for name, law in {"weights": WEIGHTS, **target.family.variables}.items():
-            prior = tuple(np.broadcast_to(a, leading + a.shape) for a in self.priors_[name])
-            draws[name] = law.draw(prior, rng)
-        values, labels = Posterior(target, draws).simulate(n_samples, rng)
-        return self.embedding_.inverse(values), labels
+        """The same, from the prior predictive distribution."""
+        at, rng = self._at(covariates, n_samples), self._rng(random_state)
+        draws = self._posterior.model.draw_prior(rng, (1, min(len(at), _PRIOR_DRAWS)))
+        values, labels = replace(self._posterior, draws=draws).simulate(at, rng)
+        return self.density_.reading.embedding.inverse(values), labels
 
-    def profiles(self, prob: float = 0.9) -> pd.DataFrame:
-        """Each component's typical row, in the user's columns, with a credible interval."""
-        ends = interval_ends(prob)
-        return describe.profiles(self._posterior, self.embedding_, self.columns_, ends)
+    def profiles(self, prob: float = 0.9, *, covariates: Any = None) -> pd.DataFrame:
+        """Each component's typical row, in the user's columns, with a credible interval.
+
+        A part that is blank in all of a component's rows is NaN, and one that is zero in all of
+        them is 0. Where there are such gaps, ``presence`` is the chance that a part is not zero.
+        Given ``covariates``, there is a profile and a ``weight`` for each ``row`` of them.
+        """
+        ends, at = interval_ends(prob), self._at(covariates, None)
+        table = estimates.profiles(self.density_, self.census_, self.columns_, at, ends)
+        return table.drop(columns=["row", "weight"]) if covariates is None else table
+
+    def effects(
+        self, prob: float = 0.9, *, of: str | None = None, groups: bool = False
+    ) -> pd.DataFrame:
+        """What one unit of each term does, in centred log-ratios, with a credible interval.
+
+        ``of`` is ``"location"``, the default where there is one, or ``"membership"``. Features
+        that are no composition keep their units. ``groups`` adds each group's intercept.
+        """
+        check_is_fitted(self)
+        of, ends = (
+            of or ("membership" if self.location is None and self.membership else "location"),
+            interval_ends(prob),
+        )
+        check_choice("of", of, ("location", "membership"))
+        if of == "membership":
+            return estimates.membership_effects(self.density_, groups, ends)
+        composition = self.embed != "whiten"
+        return estimates.location_effects(self.density_, self.columns_, composition, groups, ends)
 
     def loo(self) -> Any:
-        """ArviZ's leave-one-out estimate, pointwise. A warning names any influential rows."""
-        from ssdmm.inference.loo import FEWEST_DRAWS, loo
+        """ArviZ's leave-one-out estimate, pointwise. A warning names any influential rows.
 
-        if self._posterior.flat["weights"].shape[0] < FEWEST_DRAWS:
+        What a map gained from seeing the rows is measured on held-out folds, and taken off.
+        """
+        from ssdmm.inference.comparison.loo import FEWEST_DRAWS, loo
+
+        if len(self._posterior) < FEWEST_DRAWS:
             raise InputError(
                 f"loo() needs {FEWEST_DRAWS} posterior draws. Fit with method='nuts', 'gibbs' or "
                 "'laplace', or compare maximum-likelihood fits by score() on held-out rows."
             )
-        jacobian = self.embedding_.forward(self.training_)[1]
-        result = loo(self._posterior, jacobian, self.rows_, self._cores)
+        table = self._training("loo()")
+        sample, jacobian = self.density_.reading(table)
+        result = loo(self._posterior, sample, jacobian - self._optimism, table.rows, self._cores)
         order = np.argsort(-result.pareto_k.values)[: int((result.pareto_k > result.good_k).sum())]
         if len(order):
             warnings.warn(
-                f"Pareto k is above {result.good_k:.2f} for row {listing(self.rows_[order], 10)}. "
+                f"Pareto k is above {result.good_k:.2f} for row {listing(table.rows[order], 10)}. "
                 "These rows sway the fit, so LOO is unreliable for them: check them for errors, "
                 "or compare models by cross-validation.",
                 stacklevel=2,
             )
         return result
 
-    def summary(self) -> describe.Summary:
+    @cached_property
+    def _optimism(self) -> float:
+        return held_out.optimism(self._recipe, self.density_, self._training("loo()"))
+
+    def summary(self) -> Summary:
         """The components, priors and convergence, for ``print`` or a notebook."""
         check_is_fitted(self)
-        return describe.summarise(self)
-
-
-def credible(draws: np.ndarray, estimate: np.ndarray, ends: list[float]) -> np.ndarray:
-    """Intervals ``(row, K, 2)`` from draws ``(draw, K, row)``, widened to hold the estimate."""
-    # A vectorised sort is quicker than the partitions that np.quantile would need without it.
-    lower, upper = np.quantile(np.sort(np.ascontiguousarray(draws.T)), ends, axis=-1)
-    return np.stack([np.minimum(lower, estimate.T), np.maximum(upper, estimate.T)], axis=-1)
+        return summarise(self)

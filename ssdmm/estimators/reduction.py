@@ -12,9 +12,10 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdmm.errors import InputError
-from ssdmm.estimators.checks import check_values, labelled
-from ssdmm.estimators.storage import Saveable
+from ssdmm.estimators.checks import check_values
+from ssdmm.estimators.table import labelled
 from ssdmm.folds import covering_folds
+from ssdmm.storage import Saveable
 
 _WIDE = 64  # Past this many features, a mixture has more parameters than it can learn well.
 _FOLDS = 5
@@ -40,17 +41,6 @@ class Reduction(Saveable, TransformerMixin, BaseEstimator):
     above : int
         A table with at most this many columns passes through unchanged.
     """
-
-    _stored = (
-        "n_features_in_",
-        "feature_names_in_",
-        "names_",
-        "mean_",
-        "scale_",
-        "axes_",
-        "landmarks_",
-        "machine_",
-    )
 
     def __init__(self, n_components: int = 2, above: int = _WIDE) -> None:
         self.n_components = n_components

@@ -15,12 +15,12 @@ from ssdmm.classes import called, threshold_column
 from ssdmm.errors import InputError
 from ssdmm.estimators.images import report_skipped, with_every_row
 from ssdmm.estimators.sgs_svm import check_settings, fit_machine
-from ssdmm.estimators.storage import Saveable
 from ssdmm.features.extraction import Extraction
 from ssdmm.features.networks.augmentation import Augmentation
 from ssdmm.features.networks.base import SQUEEZENET, NetworkEstimator
 from ssdmm.features.sources import Source, as_sources
 from ssdmm.files import PathLike
+from ssdmm.storage import Saveable
 
 
 class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
@@ -70,8 +70,6 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
     skipped_, skipped_by_class_ : dict
         Why training images were left out, by position, and how many by class. They are not saved.
     """
-
-    _stored = (*NetworkEstimator._stored, "classes_", "machine_")
 
     def __init__(
         self,

@@ -8,23 +8,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import _check_feature_names_in, check_array, check_is_fitted
 
 from ssdmm.estimators.base import MOST_COMPONENTS
-from ssdmm.estimators.checks import (
-    Table,
-    check_choice,
-    check_count,
-    check_training,
-    check_values,
-    read_rows,
-)
-from ssdmm.estimators.storage import Saveable
+from ssdmm.estimators.checks import check_choice, check_count, check_training, check_values
+from ssdmm.estimators.table import Table, read_rows
 from ssdmm.models.embedding import COMPOSITIONAL, EMBEDS, Embedding
 from ssdmm.models.maps import close_logs
+from ssdmm.storage import Saveable
 
 
 class SimplexMap(Saveable, TransformerMixin, BaseEstimator):
-    """Turns rows into the compositions that a ``Mixture`` with the same arguments would fit."""
-
-    _stored = ("n_features_in_", "feature_names_in_", "embedding_")
+    """Turns rows into the compositions that a ``Mixture`` without correlation would fit."""
 
     def __init__(self, embed: str = "closure", n_components: int = 1) -> None:
         self.embed = embed
@@ -51,7 +43,7 @@ class SimplexMap(Saveable, TransformerMixin, BaseEstimator):
         if self.embed != "closure":
             check_training(table, self.embed, 1)
         rows = table.values
-        self.embedding_ = Embedding.fit(rows, self.embed, "simplex", rows, self.n_components)[0]
+        self.embedding_ = Embedding.fit(rows, self.embed, "simplex", rows, self.n_components)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Whether a fit can be trusted, and what to try where it cannot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+# The bounds of Vehtari et al., "Rank-normalization, folding, and localization", and of PSIS.
 MOST_RHAT, LEAST_ESS, MOST_PARETO_K = 1.01, 400, 0.7
 _MOST_SERIES = 500
 
@@ -110,3 +111,13 @@ def judge_optimum(converged: bool, degenerate: bool) -> Diagnostics:
             "fewer components, a simpler family or a Bayesian method.",
         )
     return Diagnostics(True, "Converged: the likelihood is at a maximum.")
+
+
+def unconfirmed(verdict: Diagnostics) -> Diagnostics:
+    """The verdict on a fit whose best mode was found from one start only."""
+    doubt = (
+        "the search did not find its best mode again from an independent start, so another seed "
+        "may give other clusters. Try fewer components, or patience=120 for a longer search."
+    )
+    message = f"Not converged: {doubt}" if verdict.converged else f"{verdict.message} Also, {doubt}"
+    return replace(verdict, converged=False, message=message)

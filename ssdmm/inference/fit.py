@@ -1,29 +1,29 @@
-"""One fit with a fixed number of components, by any method."""
+"""One fit of one target, by any method."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ssdmm.errors import InputError
 from ssdmm.inference import diagnostics as checks
-from ssdmm.inference import laplace
-from ssdmm.inference.atlas import Atlas, claims
-from ssdmm.inference.modes import FEW_ROWS, align, chart, origins, refit
-from ssdmm.inference.optimise import Peak, climb
+from ssdmm.inference.modes.atlas import Atlas
+from ssdmm.inference.modes.charts import FEW_ROWS, Charted, align, chart, refit
+from ssdmm.inference.modes.optimise import FOR_LIKELIHOOD, FOR_MODES, Peak, climb
+from ssdmm.inference.modes.search import Findings, extend, search
 from ssdmm.inference.relabel import Labeller
-from ssdmm.inference.runs import Effort
-from ssdmm.inference.search import Findings, add_peak, search
+from ssdmm.inference.samplers import gibbs_chains, laplace
+from ssdmm.inference.samplers.runs import Effort
 from ssdmm.inference.settings import Settings
-from ssdmm.models.families.base import Conjugate
-from ssdmm.models.priors import WEIGHTS
 from ssdmm.models.target import Target
 
-# The most parameters whose full Hessian is measured; beyond, NUTS adapts a diagonal metric.
-MOST_DENSE = 2500
-# Optimisers' penalties: the weight of the prior, and the variance floor (see Target.penalised).
-FOR_MODES, _FOR_LIKELIHOOD = (1.0, 1e-2), (1e-6, 1e-6)
+# The most parameters whose whole Hessian is measured. Chains take it only up to the smaller
+# number, past which its product costs more than the gradient that it saves, and go by blocks.
+MOST_DENSE, _MOST_DENSE_FOR_CHAINS = 2500, 900
 _MOST_RUNS = 5
+# Gradients that take longer than this many seconds are worth handing to threads.
+_SLOW = 3e-4
 
 
 @dataclass
@@ -39,136 +39,123 @@ class Fit:
     labeller: Labeller | None = None
 
 
-def fit(target: Target, settings: Settings, rng: np.random.Generator) -> Fit:
-    """Search for the modes, then infer as ``settings.method`` says."""
+def find(
+    target: Target, settings: Settings, rng: np.random.Generator, hints: Sequence[np.ndarray] = ()
+) -> Findings:
+    """Search for the peaks that ``settings.method`` needs."""
+    by_mass = settings.method != "ml"
+    steadied = target.penalised(*(FOR_MODES if by_mass else FOR_LIKELIHOOD))
+    return search(steadied, settings.restarts, by_mass, settings.search_seconds, rng, hints)
+
+
+def fit(target: Target, found: Findings, settings: Settings, rng: np.random.Generator) -> Fit:
+    """Infer from the peaks that were found, as ``settings.method`` says."""
     if settings.method == "ml":
-        return _maximum_likelihood(target, settings, rng)
-    if settings.method == "laplace" and target.size > MOST_DENSE:
-        raise InputError(
-            f"This model has {target.size} parameters, and method='laplace' takes at most "
-            f"{MOST_DENSE}. Use fewer columns or components, or method='gibbs'."
-        )
-    steadied = target.penalised(*FOR_MODES)
-    found = search(steadied, settings.restarts, True, rng)
-    if settings.method == "mode":
-        return _point(align(target, found.peaks[0], None), found, target)
-    exact_gibbs = settings.method == "gibbs" and isinstance(target.family, Conjugate)
-    dense = target.size <= (400 if exact_gibbs else MOST_DENSE)
-    atlas, peaks = chart(steadied, found.peaks, dense, settings.cores if _is_big(target) else 1)
-    if settings.method == "laplace":
-        result = _importance(target, atlas, peaks, settings, rng)
+        result = _maximum_likelihood(target, found)
     else:
-        result, peaks = _chains(target, atlas, peaks, found, settings, rng)
-    result.stats["lp"] = result.stats["lp"] + target.log_constant
-    result.modes = _mode_table(target, found, peaks, result)
+        most = MOST_DENSE if settings.method == "laplace" else _MOST_DENSE_FOR_CHAINS
+        if settings.method == "laplace" and target.size > most:
+            raise InputError(
+                f"This model has {target.size} parameters, and method='laplace' takes at most "
+                f"{most}. Use fewer columns or components, or method='nuts'."
+            )
+        cores = settings.cores if target.seconds > _SLOW else 1
+        charted = chart(target, found.peaks, target.size <= most, cores)
+        if settings.method == "laplace":
+            result = _importance(charted, settings, rng)
+        else:
+            result, charted, found = _chains(charted, found, settings, rng)
+        result.stats["lp"] = result.stats["lp"] + target.log_constant
+        result.modes = _mode_table(result, found.peaks, charted.peaks, charted.joined)
+    if not found.confirmed:
+        result.diagnostics = checks.unconfirmed(result.diagnostics)
     return result
 
 
 def peak_likelihood(target: Target, position: np.ndarray) -> float:
     """The log likelihood at the maximum nearest to a position."""
-    peak = climb(target.penalised(*_FOR_LIKELIHOOD), position, rounds=4)
-    return log_likelihood(target, peak.position)
-
-
-def log_likelihood(target: Target, position: np.ndarray) -> float:
-    """The log likelihood of the target's values."""
-    return target.penalised(0.0, 0.0)(position)[0] + target.family.log_measure(target.values).sum()
+    return target.log_likelihood(climb(target.penalised(*FOR_LIKELIHOOD), position, 4).position)
 
 
 def is_degenerate(target: Target, shares: np.ndarray) -> bool:
     """Whether a component's rows hold fewer than two numbers for each of its parameters."""
-    return shares.sum(1).min() * target.family.columns < 2 * target.prior_centre.shape[1]
+    family = target.model.family
+    numbers = (shares @ target.sample.weights).min() * family.columns
+    return numbers < 2 * (family.size + target.model.presence.size) / target.components
 
 
-def _is_big(target: Target) -> bool:
-    return target.values.size * target.components > 300_000
-
-
-def _point(peak: Peak, found: Findings, target: Target) -> Fit:
-    verdict = checks.judge_optimum(peak.converged, is_degenerate(target, peak.shares))
-    result = Fit(target, peak.position[None, None], verdict)
-    result.modes = _mode_table(target, found, [peak], result)
+def _maximum_likelihood(target: Target, found: Findings) -> Fit:
+    # A component on very few rows has any likelihood that the floor allows: not an answer.
+    proper = [peak for peak in found.peaks if not is_degenerate(target, peak.shares)]
+    rough = (proper or found.peaks)[0]
+    best = climb(target.penalised(*FOR_LIKELIHOOD), rough.position, 12, 1e-5, rough.root)
+    best, converged = align(target, best, None), best.converged or rough.converged
+    verdict = checks.judge_optimum(converged, is_degenerate(target, best.shares))
+    result = Fit(target, best.position[None, None], verdict)
+    others = [peak for peak in found.peaks if abs(peak.height - best.height) > 0.5]
+    result.modes = _mode_table(result, others, [best], [])
     return result
 
 
-def _maximum_likelihood(target: Target, settings: Settings, rng: np.random.Generator) -> Fit:
-    family = target.family
-    if isinstance(family, Conjugate):
-        log_weights, linked, converged = family.maximum_likelihood(
-            target.values, target.components, settings.restarts, int(rng.integers(2**31))
-        )
-        position = target.join(log_weights, family.pack(linked))
-        best = Peak(position, 0.0, 0.0, target.memberships(position), [], converged)
-        found = Findings([best], settings.restarts)
-    else:
-        free = target.penalised(*_FOR_LIKELIHOOD)
-        found = search(free, settings.restarts, False, rng)
-        # A component on very few rows has any likelihood that the floor allows: not an answer.
-        proper = [peak for peak in found.peaks if not is_degenerate(target, peak.shares)]
-        rough = (proper or found.peaks)[0]
-        best = climb(free, rough.position, 12, 1e-5, rough.roots)
-        best.converged |= rough.converged
-    return _point(align(target, best, None), found, target)
-
-
-def _importance(
-    target: Target, atlas: Atlas, peaks: list[Peak], settings: Settings, rng: np.random.Generator
-) -> Fit:
-    positions, heights, pareto_k, ess = laplace.sample(target, atlas, settings, rng)
-    labeller = Labeller(target, peaks[0].shares)
-    verdict = checks.judge_weights(pareto_k, ess)
-    return Fit(
-        target, labeller(positions)[None], verdict, {"lp": heights[None]}, {}, atlas, labeller
+def _importance(charted: Charted, settings: Settings, rng: np.random.Generator) -> Fit:
+    atlas = charted.atlas
+    positions, heights, pareto_k, ess = laplace.sample(atlas, settings, rng)
+    labeller, verdict = (
+        Labeller(atlas.target, charted.peaks[0].shares),
+        checks.judge_weights(pareto_k, ess),
     )
+    stats = {"lp": heights[None]}
+    return Fit(atlas.target, labeller(positions)[None], verdict, stats, {}, atlas, labeller)
 
 
 def _chains(
-    target: Target,
-    atlas: Atlas,
-    peaks: list[Peak],
-    found: Findings,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> tuple[Fit, list[Peak]]:
+    charted: Charted, found: Findings, settings: Settings, rng: np.random.Generator
+) -> tuple[Fit, Charted, Findings]:
     """Sample; while the checks fail and patience lasts, learn from the draws and start afresh."""
+    sample = gibbs_chains.sample
     if settings.method == "nuts":
-        from ssdmm.inference.nuts import sample
-    else:
-        from ssdmm.inference.gibbs_chains import sample
+        from ssdmm.inference.samplers.nuts import sample  # nutpie is slow to import.
 
-    labeller, effort, patience = Labeller(target, peaks[0].shares), Effort(), settings.patience
-    laws = {"weights": WEIGHTS, **target.family.variables}
+    target, effort, patience = charted.atlas.target, Effort(), settings.patience
+    labeller = Labeller(target, charted.peaks[0].shares)
     for runs in range(1, _MOST_RUNS + 1):
-        starts = origins(target, atlas, peaks[0], found.peaks)
-        run = sample(target, atlas, starts, settings, effort, rng)
+        run = sample(charted.atlas, charted.origins(), settings, effort, rng)
         positions = labeller(run.positions)
-        series = {name: laws[name].constrain(a) for name, a in target.linked(positions).items()}
-        rhat, ess = checks.mixing(list(series.values()))
-        smallest = len(target.values) * series["weights"].mean((0, 1)).min()
-        verdict = checks.judge_chains(
-            max(rhat, checks.mixing([run.stats["lp"]])[0]),
-            ess,
-            int(np.sum(run.stats.get("diverging", 0))),
-            smallest if smallest < FEW_ROWS else None,
-        )
-        result = Fit(target, positions, verdict, run.stats, {}, atlas, labeller)
+        verdict = _judge(target, positions, run.stats)
+        result = Fit(target, positions, verdict, run.stats, {}, charted.atlas, labeller)
         # With few draws the checks fail by chance, and another run would not help.
         hopeful = settings.chains * settings.draws >= 1000
         if verdict.converged or not hopeful or runs == _MOST_RUNS:
             break
-        # Time is reckoned from the work done, not the clock, so that a seed fixes the result.
-        nanoseconds = target.values.size * target.components + target.size**2 * len(peaks) + 3000
-        seconds = run.cost * nanoseconds / 1e9
-        patience -= seconds if runs > 1 else 0
-        harder = _harder(effort, verdict, settings.method, max(patience, 0) / seconds)
+        patience -= run.seconds if runs > 1 else 0
+        harder = _harder(effort, verdict, settings.method, max(patience, 0) / run.seconds)
         if harder is None:
             break
         effort, flat = harder, positions.reshape(-1, target.size)
-        if atlas.root.shape[1] > 1 and verdict.rhat > checks.MOST_RHAT:
-            atlas, peaks = _rechart(target, atlas, peaks, found, flat)
-            labeller = Labeller(target, peaks[0].shares)
-        atlas = refit(atlas, labeller(flat))
-    return result, peaks
+        if verdict.rhat > checks.MOST_RHAT:
+            # The chains may have wandered into modes that the search missed.
+            starts, known = flat[np.linspace(0, len(flat) - 1, 16).astype(int)], len(found.peaks)
+            found = extend(found, target.penalised(*FOR_MODES), starts)
+            if len(found.peaks) > known:
+                charted = chart(target, found.peaks, target.size <= _MOST_DENSE_FOR_CHAINS, 1)
+                labeller = Labeller(target, charted.peaks[0].shares)
+        charted = Charted(refit(charted.atlas, labeller(flat)), charted.peaks, charted.joined)
+    return result, charted, found
+
+
+def _judge(
+    target: Target, positions: np.ndarray, stats: dict[str, np.ndarray]
+) -> checks.Diagnostics:
+    layout = target.model.layout
+    series = {name: layout[name].constrain(a) for name, a in target.model.unpack(positions).items()}
+    rhat, ess = checks.mixing(list(series.values()))
+    smallest = target.rows * series["weights"].mean((0, 1)).min()
+    return checks.judge_chains(
+        max(rhat, checks.mixing([stats["lp"]])[0]),
+        ess,
+        int(np.sum(stats.get("diverging", 0))),
+        smallest if smallest < FEW_ROWS else None,
+    )
 
 
 def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: float) -> Effort | None:
@@ -186,37 +173,20 @@ def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: floa
     return Effort(accept, thin, 2) if hope >= checks.LEAST_ESS else None
 
 
-def _rechart(
-    target: Target,
-    atlas: Atlas,
-    peaks: list[Peak],
-    found: Findings,
-    flat: np.ndarray,
-) -> tuple[Atlas, list[Peak]]:
-    """Climb from the chains' draws, which may have wandered into modes that the search missed."""
-    steadied = target.penalised(*FOR_MODES)
-    starts = flat[np.linspace(0, len(flat) - 1, 16).astype(int)]
-    found.climbs += len(starts)
-    if not sum(add_peak(found.peaks, climb(steadied, start)) for start in starts):
-        return atlas, peaks
-    found.peaks.sort(key=lambda peak: -peak.log_mass)
-    return chart(steadied, found.peaks, True, 1)
-
-
-def _mode_table(target: Target, found: Findings, used: list[Peak], result: Fit) -> dict[str, list]:
+def _mode_table(
+    result: Fit, peaks: list[Peak], used: list[Peak], joined: list[Peak]
+) -> dict[str, list]:
     """The peaks that the fit used, then the best of the others."""
-    others = [peak for peak in found.peaks if all(abs(peak.height - u.height) > 1e-9 for u in used)]
-    if result.atlas is None:
-        others = [peak for peak in others if abs(peak.height - used[0].height) > 0.5]
-    listed, share = [*used, *others[:10]], np.zeros(len(used) + len(others[:10]))
-    share[0] = 1.0
-    if result.atlas is not None and len(used) > 1:
-        draws = result.positions.reshape(-1, target.size)
-        share[: len(used)] = np.exp([claims(result.atlas, draw)[0] for draw in draws]).mean(0)
+    target, taken, near = result.target, {p.height for p in used}, {p.height for p in joined}
+    others = [peak for peak in peaks if peak.height not in taken][:10]
+    share = np.ones(1)
+    if result.atlas is not None:
+        share = np.exp(result.atlas.log_shares(result.positions.reshape(-1, target.size))).mean(0)
+    rows = (np.rint(peak.shares @ target.sample.weights).astype(int) for peak in used + others)
     return {
-        "log_likelihood": [log_likelihood(target, peak.position) for peak in listed],
-        "share": share.tolist(),
+        "log_likelihood": [target.log_likelihood(peak.position) for peak in used + others],
+        "share": share.tolist() + [0.0] * len(others),
         "status": ["used"] * len(used)
-        + ["joined" if peak.joined else "left out" for peak in others[:10]],
-        "rows": [tuple(np.rint(peak.shares.sum(1)).astype(int).tolist()) for peak in listed],
+        + ["joined" if p.height in near else "left out" for p in others],
+        "rows": [tuple(counts.tolist()) for counts in rows],
     }

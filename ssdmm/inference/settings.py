@@ -13,7 +13,11 @@ METHODS = ("nuts", "gibbs", "ml", "laplace")
 
 @dataclass(frozen=True)
 class Settings:
-    """The sizes of a fit. ``patience`` is the processor seconds allowed for further runs."""
+    """The sizes of a fit.
+
+    ``patience`` is the processor seconds allowed for further runs, and ``search_seconds`` those
+    for the search to confirm its best mode. Both are reckoned from the work done.
+    """
 
     method: str = "nuts"
     draws: int = 1000
@@ -23,6 +27,7 @@ class Settings:
     cores: int = 1
     progress: bool = False
     patience: float = 0.0
+    search_seconds: float = 0.0
 
 
 @cache

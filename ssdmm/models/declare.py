@@ -1,34 +1,93 @@
-"""The PyMC model of a target."""
+"""The PyMC model: the definition that the kernels are held to."""
 
-from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile.ops import wrap_py
 
-from ssdmm.models.priors import WEIGHTS
-from ssdmm.models.target import Target
-
-_KEYWORDS = {
-    "Gamma": ("alpha", "beta"),
-    "Dirichlet": ("a",),
-    "Beta": ("alpha", "beta"),
-    "Normal": ("mu", "sigma"),
-}
+from ssdmm.models.embedding import Embedding
+from ssdmm.models.model import Model
+from ssdmm.models.sample import Sample
 
 
-def declare(target: Target, parts: Sequence[str] | None = None) -> pm.Model:
-    """The priors and the observed mixture ``y``, with the allocations summed out."""
-    family = target.family
-    coords = family.coords(target.components, parts) | {"row": range(len(target.values))}
-    with pm.Model(coords=coords) as model:
-        parameters = {}
-        for name, variable in {"weights": WEIGHTS, **family.variables}.items():
-            if name == "weights" and target.components == 1:
-                parameters[name] = pm.Deterministic(name, pt.ones(1), dims=variable.dims)
-                continue
-            arguments = dict(zip(_KEYWORDS[variable.law], target.priors[name], strict=True))
-            shape = variable.shape(target.components)
-            law = getattr(pm, variable.law)
-            parameters[name] = law(name, **arguments, shape=shape, dims=variable.dims)
-        family.observe(parameters, target.values, ("row", "part"))
-    return model
+def declare(
+    model: Model,
+    sample: Sample,
+    embedding: Embedding,
+    coords: dict[str, list],
+    dims: tuple[str, ...] = ("row", "part"),
+) -> pm.Model:
+    """Each part's priors, and the rows ``y`` as the user knows them, with allocations summed out."""
+    rows = embedding.inverse(sample.values)
+    with pm.Model(coords=coords) as declared:
+        found = {n: v for part in model.used for n, v in part.declare(model.priors).items()}
+        whole = np.isfinite(sample.values).all() and sample.known is None
+        plain = whole and embedding.is_closure and not model.regressions
+        if plain and (components := model.family.distribution(found)) is not None:
+            # PyMC's own mixture is what GibbsStep, and users, recognise.
+            y = pm.Mixture("y", found["weights"], components, observed=rows, dims=dims)
+        else:
+            y = _observe(model, sample, embedding, found, rows, dims)
+        if sample.weight is not None:
+            pm.Potential("repeats", (sample.weight - 1) @ pm.logp(y, declared.rvs_to_values[y]))
+    return declared
+
+
+def log_likelihood(model: Model, parameters: dict[str, Any], values: Any, sample: Sample) -> Any:
+    """Each row's log density in the family's space, less its ``log_measure``."""
+    present, log_weights = np.isfinite(sample.values), pt.log(parameters["weights"])
+    shifted = pt.where(present, values, 0.0)[:, None]
+    for part in model.regressions:
+        predictor = part.predict(parameters, sample.terms[part.name])
+        if part.name == "membership":
+            log_weights = pt.special.log_softmax(log_weights + predictor, axis=-1)
+        else:
+            shifted -= predictor[:, None] if predictor.ndim == 2 else predictor.swapaxes(0, 1)
+    joint = log_weights + model.family.log_density(parameters, shifted, present)
+    if model.presence.parts:
+        joint += model.presence.log_chance(parameters["presence"], sample.values)
+    if (barred := model.barred(sample)) is not None:
+        joint = pt.where(barred, -1e30, joint)
+    return pt.logsumexp(joint, axis=-1)
+
+
+def _observe(
+    model: Model,
+    sample: Sample,
+    embedding: Embedding,
+    found: dict[str, Any],
+    rows: np.ndarray,
+    dims: tuple[str, ...],
+) -> Any:
+    layout, invertible = model.layout, embedding.invertible
+
+    @wrap_py([pt.dmatrix], [pt.dmatrix, pt.dvector])
+    def mapped(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, jacobian = invertible.forward(value)
+        return values, jacobian + model.family.log_measure(values)
+
+    def logp(value: Any, *given: Any) -> Any:
+        shaped = {n: v.reshape(layout[n].shape) for n, v in zip(layout, given, strict=True)}
+        values, constant = mapped(pt.specify_shape(value, rows.shape).astype("float64"))
+        return log_likelihood(model, shaped, values, sample) + constant
+
+    def random(*given: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+        pairs = zip(layout.items(), given, strict=True)
+        linked = {n: law.link(v.reshape(1, *law.shape)) for (n, law), v in pairs}
+        values = model.simulate(linked, np.zeros(len(sample), int), sample, rng)[0]
+        return embedding.inverse(model.shift(values, np.where(np.isnan(sample.values), np.nan, 0)))
+
+    signature = ",".join(f"({','.join(law.dims)})" for law in layout.values()) + "->(observed)"
+    # As a constant, the rows keep their blanks; PyMC would impute the NaN of an array.
+    return pm.CustomDist(
+        "y",
+        *(found[name] for name in layout),
+        logp=logp,
+        random=random,
+        signature=signature,
+        support_point=lambda rv, *_: pt.zeros_like(rv),
+        observed=pt.constant(rows),
+        dims=dims,
+    )

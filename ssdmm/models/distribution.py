@@ -11,15 +11,24 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
 
+# Shares rounded to two decimals can miss one by this much for each part; they are closed again.
+_ROUNDING = 0.005
 
-def log_density(value: Any, alpha: Any, lam: Any, a: Any, present: Any = 1) -> TensorVariable:
-    """The log density of the ``present`` parts of ``value``, which sum to one."""
-    log_value = pt.log(pt.where(present, value, 1.0))
-    t = (log_value - pt.log(lam)) / a[..., None]
+
+def log_ratio_density(shifted: Any, alpha: Any, a: Any, present: Any = 1) -> TensorVariable:
+    """The log density of the ``present`` parts' log-ratios, from ``log(value) - log(lam)``."""
+    t = shifted / a[..., None]
     total = (pt.where(present, alpha, 0.0) * pt.ones_like(t)).sum(-1)
-    own = alpha * t - pt.gammaln(alpha) - pt.log(a)[..., None] - log_value
+    own = alpha * t - pt.gammaln(alpha) - pt.log(a)[..., None]
     norm = pt.logsumexp(pt.where(present, t, -1e30), axis=-1)
     return pt.gammaln(total) + pt.log(a) + pt.where(present, own, 0.0).sum(-1) - total * norm
+
+
+def closed_logs(value: Any) -> tuple[TensorVariable, TensorVariable]:
+    """The logarithms of shares closed again, and whether they were shares but for rounding."""
+    total = value.sum(-1)
+    inside = pt.all(value > 0, axis=-1) & (pt.abs(total - 1) <= _ROUNDING * value.shape[-1])
+    return pt.log(pt.where(inside[..., None], value / total[..., None], 1.0)), inside
 
 
 class ShiftedScaledDirichletRV(SymbolicRandomVariable):
@@ -91,9 +100,10 @@ class ShiftedScaledDirichlet(SimplexContinuous):
         return point if rv_size_is_none(size) else pt.full((*size, point.shape[-1]), point)
 
     def logp(value: Any, alpha: Any, lam: Any, a: Any) -> TensorVariable:
-        inside = pt.all(value > 0, axis=-1) & (pt.abs(value.sum(-1) - 1) < 1e-6)
+        logs, inside = closed_logs(value)
+        density = log_ratio_density(logs - pt.log(lam), alpha, a) - logs.sum(-1)
         return check_parameters(
-            pt.where(inside, log_density(value, alpha, lam, a), -float("inf")),
+            pt.where(inside, density, -float("inf")),
             alpha > 0,
             lam > 0,
             a > 0,

@@ -20,12 +20,19 @@ class Embedding:
 
     @classmethod
     def fit(
-        cls, rows: np.ndarray, embed: str, support: Support, scale: np.ndarray, clusters: int = 1
-    ) -> tuple[Self, np.ndarray]:
-        """Learn the chain for ``embed`` and a family's ``support``; also return the mapped rows.
+        cls,
+        rows: np.ndarray,
+        embed: str,
+        support: Support,
+        scale: np.ndarray,
+        clusters: int = 1,
+        decorrelate: bool = True,
+    ) -> Self:
+        """Learn the chain for ``embed`` and a family's ``support``.
 
         ``minmax`` takes its range from the rows of ``scale``. Whitening allows for up to so many
-        ``clusters``, except for normal components, which can take any shape.
+        ``clusters``, except for normal components, which can take any shape. A model that has
+        correlation of its own need not ``decorrelate``, and then gets only standardised features.
         """
         steps: list[maps.Map] = []
 
@@ -38,7 +45,11 @@ class Embedding:
             add(maps.MinMax(scale.min(0), scale.max(0)))
         if embed != "whiten":
             add(maps.Closure())
-        if embed in ("logratio", "whiten") or support == "logratio":
+        if not decorrelate:
+            if embed == "whiten":
+                add(maps.Whiten.standardising(rows))
+                add(maps.Softmax())
+        elif embed in ("logratio", "whiten") or support == "logratio":
             if embed != "whiten":
                 add(maps.LogRatios())
             independent = support in ("simplex", "positive")
@@ -51,7 +62,17 @@ class Embedding:
             knee = np.exp(np.quantile(rows, 0.05, axis=0)) / 2
             add(maps.SoftShares(int(rows.mean(0).argmax()), knee))
             add(maps.Whiten.fit(rows))
-        return cls(steps), rows
+        return cls(steps)
+
+    @property
+    def is_closure(self) -> bool:
+        """Whether it only closes the rows, and so learns nothing from them."""
+        return len(self.steps) == 1
+
+    @property
+    def invertible(self) -> "Embedding":
+        """The chain from the rows that ``inverse`` gives."""
+        return Embedding([step for step in self.steps if not isinstance(step, maps.MinMax)])
 
     def forward(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mapped rows, and what their log densities need to be those of the given rows."""
@@ -66,6 +87,10 @@ class Embedding:
         for step in reversed(self.steps):
             values = step.inverse(values)
         return values
+
+    def inverse_logs(self, values: np.ndarray) -> np.ndarray:
+        """Back to the logarithms of closed compositions, which cannot underflow."""
+        return Embedding(self.invertible.steps[1:]).inverse(values)
 
     def names(self, columns: list[str], width: int) -> list[str]:
         """Names of the mapped columns: the user's, where each still stands for one of theirs."""

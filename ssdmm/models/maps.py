@@ -92,6 +92,11 @@ class Whiten:
     matrix: np.ndarray
 
     @classmethod
+    def standardising(cls, rows: np.ndarray) -> Self:
+        """Centre and scale each column on its own."""
+        return cls(rows.mean(0), np.diag(SPREAD / rows.std(0)))
+
+    @classmethod
     def fit(cls, rows: np.ndarray, most_clusters: int = 1) -> Self:
         """Whiten the spread within up to ``most_clusters`` clusters.
 

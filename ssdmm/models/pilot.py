@@ -1,10 +1,11 @@
-"""Rough clusters of standardised rows, found before any map is learned."""
+"""Rough clusters of rows, found before any map or model is learned."""
 
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.cluster.vq import kmeans2
 
 TIGHTEST = 1e-4  # The least variance within clusters.
 _MOST_ROWS, _MOST_CLUSTERS = 2000, 12
@@ -36,3 +37,12 @@ def _pilots(z: np.ndarray, most: int) -> Iterator[Any]:
         yield GaussianMixture(count, n_init=3, **options)
         means = [rows.mean(0) for rows in np.array_split(ordered, count)]
         yield GaussianMixture(count, means_init=means, **options)
+
+
+def k_means(points: np.ndarray, clusters: int, rng: np.random.Generator) -> np.ndarray:
+    """Labels from a short run of k-means++; some clusters may be empty."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return kmeans2(points, clusters, iter=8, minit="++", rng=rng, check_finite=False)[1]
+        except (IndexError, ValueError):  # There are fewer distinct points than clusters.
+            return np.unique(points, axis=0, return_inverse=True)[1].ravel() % clusters

@@ -1,4 +1,4 @@
-"""A family, its priors and the rows: the posterior that every inference method works on."""
+"""A model and its rows: the posterior that every inference method works on."""
 
 import copy
 from functools import cached_property
@@ -6,57 +6,73 @@ from typing import Self
 
 import numpy as np
 
-from ssdmm.models import kernel
-from ssdmm.models.families.base import Family, Linked
-from ssdmm.models.priors import WEIGHTS, Resolved
-from ssdmm.models.rows import reweigh
+from ssdmm.models.kernels.memory import Handle
+from ssdmm.models.kernels.mixture import Fused, evaluate, log_posterior
+from ssdmm.models.kernels.rows import ABSENT, in_blocks
+from ssdmm.models.model import Model
+from ssdmm.models.part import Block, Round
+from ssdmm.models.sample import Sample
+
+# Beside its rows, a gradient takes about this many nanoseconds.
+_OVERHEAD = 3000
 
 
 class Target:
-    """The unnormalised posterior of a mixture, as a function of one unconstrained position."""
+    """The unnormalised posterior, as a function of one unconstrained position.
 
-    def __init__(
-        self, family: Family, priors: Resolved, values: np.ndarray, variance: np.ndarray
-    ) -> None:
-        self.family, self.priors, self.values, self.variance = family, priors, values, variance
-        self.concentration = priors["weights"][0]
-        self.components = len(self.concentration)
-        self.spec = family.spec(priors)
-        self.rows = family.rows(values)
-        self.strength = 1.0
+    This is all that inference sees of a model: the log density and its gradient, the rows'
+    memberships, a way to permute labels, and the blocks of coordinates that belong together.
+    """
+
+    def __init__(self, model: Model, sample: Sample) -> None:
+        self.model, self.sample = model, sample
+        self.components, self.size, self.permute = model.components, model.size, model.permute
+        self.handle = Handle(model.fuse(sample))
+
+    @property
+    def fused(self) -> Fused:
+        """What the kernel reads."""
+        return self.handle.value
+
+    @property
+    def native(self) -> tuple[int, int]:
+        """The addresses of the compiled log density and of its data, valid while this lives."""
+        return log_posterior().address, self.handle.address
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density, less ``log_constant``, and its gradient."""
-        return kernel.log_posterior(
-            self.spec, self.rows, self.concentration, self.strength, position
-        )
+        values, gradients = self.at(position[None])
+        return values[0], gradients[0]
+
+    def at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same at many positions."""
+        return evaluate(*self.native, np.ascontiguousarray(positions))
+
+    @cached_property
+    def log_measure(self) -> float:
+        """The part of the rows' log likelihood that holds no parameter."""
+        return float(self.model.family.log_measure(self.sample.values) @ self.sample.weights)
 
     @cached_property
     def log_constant(self) -> float:
         """What makes the log density that of the rows and the parameters together."""
-        laws = {"weights": WEIGHTS, **self.family.variables}
-        priors = sum(laws[name].log_constant(prior) for name, prior in self.priors.items())
-        return priors + float(self.family.log_measure(self.values).sum())
-
-    @cached_property
-    def prior_centre(self) -> np.ndarray:
-        """Each component's coordinates at its prior means."""
-        laws = self.family.variables
-        return self.family.pack({name: laws[name].centre(self.priors[name]) for name in laws})
+        priors = self.model.priors
+        return self.log_measure + sum(part.log_constant(priors) for part in self.model.used)
 
     @property
-    def size(self) -> int:
-        """The length of a position."""
-        return self.components - 1 + self.prior_centre.size
+    def rows(self) -> float:
+        """How many rows there are, each counted by its weight."""
+        return float(self.sample.weights.sum())
 
     @property
-    def exchangeable(self) -> bool:
-        """Whether all components have the same priors, so that their labels mean nothing."""
-        return all((array == array[0]).all() for prior in self.priors.values() for array in prior)
+    def seconds(self) -> float:
+        """About how long a gradient takes. Budgets use it, so that a seed fixes the result."""
+        return (len(self.sample) * self.components * self.model.family.work + _OVERHEAD) / 1e9
 
-    def priors_of(self, k: int) -> Resolved:
-        """The priors of one component."""
-        return {name: tuple(array[k] for array in prior) for name, prior in self.priors.items()}
+    def _with(self, fused: Fused) -> Self:
+        other = copy.copy(self)
+        other.handle = Handle(fused)
+        return other
 
     def penalised(self, strength: float, floor: float) -> Self:
         """A target for optimisers, which would otherwise shrink a component onto one row.
@@ -64,42 +80,73 @@ class Target:
         The prior counts ``strength`` times, and each component bears an added sum of squares,
         ``floor`` times the variance within clusters.
         """
-        other = copy.copy(self)
-        other.strength, other.spec = strength, self.spec._replace(floor=floor * self.variance)
-        return other
+        family = self.fused.family._replace(floor=floor * self.model.variance)
+        return self._with(self.fused._replace(family=family, strength=strength))
 
-    def on(self, values: np.ndarray) -> "Target":
-        """The same priors and penalty on other rows."""
-        other = Target(self.family, self.priors, values, self.variance)
-        other.strength, other.spec = self.strength, self.spec
-        return other
+    def given(self, shares: np.ndarray) -> Self:
+        """The target with the rows' memberships ``(K, N)`` held fixed."""
+        return self._with(self.fused._replace(held=in_blocks(shares.T)))
 
-    def component(self, k: int, share: np.ndarray) -> Self:
-        """A callable over the coordinates of component ``k``, which holds each row by ``share``."""
-        other = copy.copy(self)
-        other.concentration, other.components = np.ones(1), 1
-        other.spec = self.spec._replace(hyper=self.spec.hyper[k : k + 1])
-        other.rows = reweigh(self.rows, share)
-        return other
+    def tilted(self, logs: np.ndarray) -> Self:
+        """The target with ``logs``, ``(N, K)``, added to the components' log weights."""
+        return self._with(self.fused._replace(tilt=in_blocks(np.maximum(logs, ABSENT))))
 
-    def split(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Log weights ``(..., K)`` and coordinates ``(..., K, P)`` from positions."""
-        flat = np.ascontiguousarray(positions).reshape(-1, positions.shape[-1])
-        shape = (*positions.shape[:-1], self.components)
-        log_weights = kernel.log_weights_of(flat, self.concentration).reshape(shape)
-        return log_weights, flat[:, self.components - 1 :].reshape(*shape, -1).copy()
+    def on(self, sample: Sample) -> "Target":
+        """The same model and penalty on other rows."""
+        other, own = Target(self.model, sample), self.fused
+        return other._with(other.fused._replace(family=own.family, strength=own.strength))
 
-    def join(self, log_weights: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        """The inverse of ``split``."""
-        head = kernel.weight_coordinates(log_weights, self.concentration)
-        return np.concatenate([head, theta.reshape(*theta.shape[:-2], -1)], axis=-1)
-
-    def linked(self, positions: np.ndarray) -> Linked:
-        """Every parameter, weights included, on its link scale."""
-        log_weights, theta = self.split(positions)
-        return {"weights": log_weights, **self.family.unpack(theta)}
+    def pointwise(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities ``(draw, row)``, less ``log_measure``, and memberships ``(draw, K, row)``."""
+        return self.model.memberships(self.handle, len(self.sample), positions)
 
     def memberships(self, position: np.ndarray) -> np.ndarray:
         """Each row's probability of each component, ``(K, N)``."""
-        shares = kernel.memberships(self.spec, self.rows, *self.split(position[None]))[1]
-        return shares[0, :, : len(self.values)]
+        return self.pointwise(position[None])[1][0]
+
+    def log_likelihood(self, position: np.ndarray) -> float:
+        """The log likelihood of the rows."""
+        return float(self.pointwise(position[None])[0][0] @ self.sample.weights) + self.log_measure
+
+    def blocks(self, position: np.ndarray, shares: np.ndarray) -> tuple[list[Block], list[Round]]:
+        """The blocks whose covariance is known at a position, and rounds of those to measure."""
+        model, counts = self.model, shares @ self.sample.weights
+        known, rounds = [], []
+        for name, part in model.parts.items():
+            at = model.starts[name]
+            if part.size and (
+                roots := part.roots(position[at : at + part.size], counts, model.priors)
+            ):
+                known += [(at + places, root) for places, root in roots]
+            elif part.size:
+                rounds += [
+                    [at + own for own in each] for each in part.rounds() if each and len(each[0])
+                ]
+        return known, rounds
+
+    @property
+    def separable(self) -> bool:
+        """Whether the components are independent once each row is allocated to one."""
+        return self.model.family.separable and not self.model.regressions
+
+    @cached_property
+    def own_places(self) -> np.ndarray:
+        """The coordinates of each component of a ``separable`` target, ``(K, P)``."""
+        model = self.model
+        presence = np.arange(model.presence.size).reshape(
+            self.components, len(model.presence.parts)
+        )
+        family = model.starts["family"] + model.family.places
+        return np.hstack([family, model.starts["presence"] + presence])
+
+    def conditional(
+        self, k: int, members: np.ndarray, position: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray | None:
+        """An exact draw of component ``k``'s coordinates given its rows, where there is one."""
+        model, places = self.model, self.own_places[k]
+        if model.family.conjugate:
+            priors = model.family.priors_of(k, model.priors)
+            return model.family.conditional(
+                self.sample.values[members], position[places], priors, rng
+            )
+        return None if len(members) else model.pack(model.draw_prior(rng, ()))[places]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from ssdmm.errors import InputError
@@ -14,7 +15,6 @@ from ssdmm.plots.common import (
     fitted_columns,
     is_composition,
     literal,
-    named_rows,
 )
 
 if TYPE_CHECKING:
@@ -29,22 +29,25 @@ def plot_profiles(
 ) -> Axes:
     """Draw each component's typical row with credible intervals, for at most 30 parts.
 
-    Shares of very different sizes are shown as multiples of each part's median, and features that
+    Shares of very different sizes are shown as multiples of each part's geometric mean, and features that
     are no composition in standard deviations from their means.
     """
-    fitted_columns(mixture)
-    rows = named_rows(mixture, mixture.training_)
-    parts = chosen_parts(rows, parts, 30)
+    columns = fitted_columns(mixture)
+    census = mixture.census_
+    usual, spread = pd.Series(census.usual, columns), pd.Series(census.spread, columns)
+    parts = chosen_parts(usual.to_frame().T, parts, 30)
     table = mixture.profiles(prob).set_index(["component", "part"])
-    components, usual = table.index.unique("component"), rows[rows > 0].median()
+    components, table = table.index.unique("component"), table[["mean", "lower", "upper"]]
+    if is_composition(mixture):
+        table = table.where(table > 0)
     quantity, names = "share", [literal(part) for part in parts]
     relative = is_composition(mixture) and usual[parts].max() > 30 * usual[parts].min()
     if relative:
         table = table.div(usual, axis=0, level="part")
-        quantity = "share, as a multiple of the median (in brackets)"
+        quantity = "share, as a multiple of the geometric mean (in brackets)"
         names = [f"{literal(part)} ({100 * usual[part]:.3g}%)" for part in parts]
     elif not is_composition(mixture):
-        table = table.sub(rows.mean(), axis=0, level="part").div(rows.std(), axis=0, level="part")
+        table = table.sub(usual, axis=0, level="part").div(spread, axis=0, level="part")
         quantity = "standardised value"
     ax = axes(ax, 7, 1.4 + len(parts) * (0.16 + 0.04 * len(components)))
     places = np.arange(len(parts))
@@ -53,6 +56,13 @@ def plot_profiles(
         at = places + 0.7 * ((number + 0.5) / len(components) - 0.5)
         ax.hlines(at, profile["lower"], profile["upper"], color=colour(number))
         ax.plot(profile["mean"], at, "o", ms=4, c=colour(number), label=f"component {component}")
+        for place in at[profile["mean"].isna()]:
+            note: dict[str, Any] = {
+                "size": "x-small",
+                "va": "center",
+                "transform": ax.get_yaxis_transform(),
+            }
+            ax.text(0.01, place, "never seen or not measured", c=colour(number), **note)
     for place in places[::2]:
         ax.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
     ax.set_title(f"Components, with {prob:.0%} credible intervals", size="medium")

@@ -14,7 +14,7 @@ import pytest
 
 import ssdmm
 from ssdmm import InputError
-from ssdmm.estimators.storage import FORMAT_VERSION
+from ssdmm.storage.schema import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = sorted(FIXTURES.glob("format-*/*.ssdmm"))

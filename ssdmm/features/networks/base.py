@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -60,8 +60,6 @@ class TrainingSet:
 
 class NetworkEstimator(BaseEstimator):
     """An estimator on the features of a network; ``docs/sgs.md`` describes the settings."""
-
-    _stored: ClassVar[tuple[str, ...]] = ("network_", "history_", "held_out_")
 
     backbone: PathLike
     fine_tune: bool | None

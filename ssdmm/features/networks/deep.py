@@ -67,8 +67,6 @@ class DeepFeatures(TransformerMixin, NetworkEstimator):
     The other parameters are those of ``SGSClassifier``.
     """
 
-    _stored = (*NetworkEstimator._stored, "components_", "texture_components_")
-
     def __init__(
         self,
         backbone: PathLike = "facebook/dinov2-small",

@@ -1,7 +1,10 @@
 """The families of components, by the names that users give."""
 
+from typing import NamedTuple
+
 from ssdmm.models.families.base import Family
-from ssdmm.models.families.dirichlet import Dirichlet, ScaledDirichlet, ShiftedScaled
+from ssdmm.models.families.correlated import Correlated
+from ssdmm.models.families.dirichlet import Dirichlet, HeavyTailed, ScaledDirichlet, ShiftedScaled
 from ssdmm.models.families.gamma import Gamma
 from ssdmm.models.families.gaussian import Gaussian, LogisticNormal
 
@@ -9,3 +12,20 @@ FAMILIES: dict[str, type[Family]] = {
     family.name: family
     for family in (ShiftedScaled, ScaledDirichlet, Dirichlet, Gamma, Gaussian, LogisticNormal)
 }
+CORRELATIONS, TAILS = ("none", "shared", "full"), ("light", "heavy")
+
+
+class Structure(NamedTuple):
+    """A family, and for ``ssd`` what it adds to the paper's model."""
+
+    family: str
+    correlation: str = "none"
+    tails: str = "light"
+
+    def build(self, columns: int, components: int) -> Family:
+        """So many components of this kind."""
+        heavy = self.tails == "heavy"
+        if self.correlation != "none":
+            return Correlated(columns, components, self.correlation == "shared", heavy)
+        kind: type[Family] = HeavyTailed if heavy else FAMILIES[self.family]
+        return kind(columns, components)

@@ -1,158 +1,152 @@
-"""The shifted-scaled Dirichlet family, and the two that pin some of its parameters."""
+"""The shifted-scaled Dirichlet family, the two that pin some of it, and its heavy-tailed form."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
-from ssdmm.models.families.base import Family, Linked
-from ssdmm.models.families.dirichlet_kernel import OFFSET, DirichletSpec
+from ssdmm.models.families.base import OnSimplex
+from ssdmm.models.kernels import dirichlet, scales
+from ssdmm.models.kernels.dirichlet import OFFSET
 from ssdmm.models.maps import close_logs
-from ssdmm.models.priors import Resolved, Variable, log_gamma_draws
+from ssdmm.models.priors import Linked, Parameter, Resolved, log_gamma_draws
+from ssdmm.models.sample import Sample
+
+# Five Gauss-Hermite nodes stand for a standard normal variable; they match its first nine moments.
+_NODES, _CHANCES = special.roots_hermitenorm(5)
+_CHANCES /= _CHANCES.sum()
 
 
-class ShiftedScaled(Family):
+@dataclass(frozen=True)
+class ShiftedScaled(OnSimplex):
     """Components with shapes ``alpha``, a location ``lam`` and a scale ``a``."""
 
     name = "ssd"
-    support = "simplex"
-    spec_type = DirichletSpec
+    kernels: ClassVar[tuple] = (dirichlet,)
     free: ClassVar[tuple[str, ...]] = ("alpha", "lam", "a")
 
     @cached_property
-    def variables(self) -> dict[str, Variable]:
-        every = {
-            "alpha": Variable("Gamma", "part", self.columns),
-            "lam": Variable("Dirichlet", "part", self.columns),
-            "a": Variable("Gamma"),
-        }
-        presence = Variable("Beta", "zero_part", len(self.zero_parts))
-        return {name: every[name] for name in self.free} | (
-            {"presence": presence} if self.zero_parts else {}
-        )
+    def own(self) -> dict[str, Parameter]:
+        by_part = {"part": self.columns}
+        every = {"alpha": Parameter("Gamma", by_part), "lam": Parameter("Dirichlet", by_part)}
+        return {name: every.get(name, Parameter("Gamma", {})) for name in self.free}
 
-    def layout(self) -> list[int]:
-        return ["lam" in self.free, "a" in self.free, *self.zero_parts]
+    @property
+    def entries(self) -> dict[str, int]:
+        return {"alpha": self.columns, "lam": self.columns, "a": 1} | super().entries
 
-    def hyper(self, priors: Resolved) -> list[np.ndarray]:
-        pinned = np.zeros(len(priors["alpha"][0]))
-        presence = np.zeros((2, len(pinned), self.columns))
-        if self.zero_parts:
-            presence[..., self.zero_parts] = priors["presence"]
-        lam = priors["lam"][0] if "lam" in self.free else pinned[:, None]
-        scale = [argument[:, None] for argument in priors.get("a", (pinned, pinned))]
-        return [*priors["alpha"], lam, *scale, *presence]
+    def options(self, priors: Resolved) -> tuple[list[int], np.ndarray]:
+        return ["lam" in self.free, "a" in self.free], np.zeros((0, 0))
 
-    def pack(self, linked: Linked) -> np.ndarray:
+    def log_constant(self, priors: Resolved) -> float:
+        centring = self.components * np.log(self.columns) * ("lam" in self.free)  # of mu
+        return super().log_constant(priors) + centring
+
+    def to_theta(self, linked: Linked) -> np.ndarray:
         log_a = linked["a"][..., None] if "a" in self.free else np.zeros(1)
         pieces = [linked["alpha"] - 2 * log_a]
         if "lam" in self.free:
             mu = linked["lam"] + _shift(linked["alpha"], log_a)
             pieces.append((mu - mu.mean(-1, keepdims=True))[..., :-1])
-        if "a" in self.free:
-            pieces.append(log_a)
-        if self.zero_parts:
-            pieces.append(linked["presence"])
-        return np.concatenate(pieces, axis=-1)
+        return np.concatenate(pieces + [linked[name][..., None] for name in self.free[2:]], -1)
 
-    def unpack(self, theta: np.ndarray) -> Linked:
+    def from_theta(self, theta: np.ndarray) -> Linked:
         parts = self.columns
-        log_a = theta[..., 2 * parts - 1 : 2 * parts] if "a" in self.free else np.zeros(1)
-        linked = {"alpha": theta[..., :parts] + 2 * log_a}
+        linked = {name: theta[..., 2 * parts - 1 + i] for i, name in enumerate(self.free[2:])}
+        log_a = linked["a"][..., None] if "a" in self.free else np.zeros(1)
+        linked["alpha"] = theta[..., :parts] + 2 * log_a
         if "lam" in self.free:
             mu = theta[..., parts : 2 * parts - 1]
             mu = np.concatenate([mu, -mu.sum(-1, keepdims=True)], axis=-1)
             linked["lam"] = close_logs(mu - _shift(linked["alpha"], log_a))
-        if "a" in self.free:
-            linked["a"] = log_a[..., 0]
-        if self.zero_parts:
-            linked["presence"] = theta[..., -len(self.zero_parts) :]
-        return linked
+        return {name: linked[name] for name in self.free}
 
-    def points(self, values: np.ndarray) -> np.ndarray:
-        present = np.isfinite(values)
-        centred = np.where(present, values - _column_means(values, present), 0.0)
-        centred -= present * (centred.sum(1) / present.sum(1))[:, None]
-        return np.hstack([centred, np.isneginf(values[:, self.zero_parts])])
-
-    def moments(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        # Each log share is a part's own term plus one that the whole row shares. A few rounds
-        # of EM for that model separate the two, whichever parts are present.
-        present = np.isfinite(values)
-        seen, counts = present.astype(float), present.sum(0)
-        mean = _column_means(values, present)
-        residual = np.where(present, values - mean, 0.0)
-        variance = np.full(self.columns, (residual**2).sum() / counts.sum() + 1e-12)
-        for _ in range(6):
-            doubt = 1 / (seen @ (1 / variance))
-            own = residual - seen * (residual @ (1 / variance) * doubt)[:, None]
-            squares = np.einsum("nd,nd->d", own, own) + doubt @ seen
-            variance = np.where(counts > 1, squares / np.maximum(counts, 1), variance) + 1e-12
-        return mean, squares, np.maximum(counts - 1.0, 0)
-
-    def default_priors(self, values: np.ndarray, variance: np.ndarray) -> dict[str, Any]:
-        shape, mean = 1.0, 3 * self._typical_alpha(values, variance)
+    def default_priors(self, sample: Sample, variance: np.ndarray) -> dict[str, Any]:
+        shape, mean = 1.0, 3 * self._typical_alpha(sample.values, variance)
         if "a" in self.free:
             # The data say little along the ridge of alpha and a, and every part's prior pulls
             # along it. So the pulls are kept small in sum, and balance where a is one.
             shape, mean = float(np.clip(4.5 / self.columns, 0.5, 1.5)), mean / 3
-        # A flat prior would make each component pay to learn anew that a rare part is rare.
-        lean = np.sqrt(self._odds_of_presence(values))
-        every = {
-            "alpha": (shape, shape / mean),
-            "lam": 1.0,
-            "a": (2.0, 2.0),
-            "presence": (np.maximum(lean, 1), np.maximum(1 / lean, 1)),
-        }
-        return {name: every[name] for name in self.variables}
-
-    def _odds_of_presence(self, values: np.ndarray) -> np.ndarray:
-        parts = values[:, self.zero_parts]
-        return (np.isfinite(parts).sum(0) + 1) / (np.isneginf(parts).sum(0) + 1)
+        # A spread of 0.4 gives about the tails of Student's law with four degrees of freedom.
+        every = {"alpha": (shape, shape / mean), "lam": 1.0, "a": (2.0, 2.0), "spread": (2.0, 5.0)}
+        return {name: every[name] for name in self.free}
 
     def _typical_alpha(self, values: np.ndarray, variance: np.ndarray) -> np.ndarray:
         return 1 / variance + 0.5  # Inverts the trigamma function, nearly.
 
-    def start(self, values: np.ndarray, variance: np.ndarray, priors: Resolved) -> Linked:
+    def estimate(self, values: np.ndarray, variance: np.ndarray, priors: Resolved) -> Linked:
         mean, squares, freedom = self.moments(values)
         alpha = self._typical_alpha(mean[None], (squares + 2 * variance) / (freedom + 2))
-        return {
-            "alpha": np.log(alpha),
-            "lam": close_logs(mean - special.digamma(alpha)),
-            "a": np.zeros(()),
-            "presence": np.log(self._odds_of_presence(values)),
-        }
+        lam = close_logs(mean - special.digamma(alpha))
+        return {"alpha": np.log(alpha), "lam": lam, "a": np.zeros(())}
 
     def draw(self, linked: Linked, rng: np.random.Generator) -> np.ndarray:
         logs = log_gamma_draws(np.exp(linked["alpha"]), rng)
-        logs = linked.get("lam", 0.0) + np.exp(linked.get("a", np.zeros(1)))[:, None] * logs
-        zero = np.zeros(logs.shape, bool)
-        again = np.full(len(logs), bool(self.zero_parts))
-        while again.any():
-            logit = linked["presence"][again]
-            zero[np.ix_(again, self.zero_parts)] = rng.logistic(size=logit.shape) > logit
-            again = zero.all(1)
-        return close_logs(np.where(zero, -np.inf, logs))
+        return self.typical(linked | {"alpha": logs})
 
     def typical(self, linked: Linked) -> np.ndarray:
-        # The mode of the log-ratios, with each part scaled by its chance of being present.
-        logs = (
-            linked.get("lam", 0.0) + np.exp(linked.get("a", np.zeros(1)))[:, None] * linked["alpha"]
-        )
-        if self.zero_parts:
-            logs[:, self.zero_parts] += special.log_expit(linked["presence"])
-        return close_logs(logs)
+        """The mode of the log-ratios."""
+        scale = np.exp(linked.get("a", np.zeros(1)))[..., None]
+        return close_logs(linked.get("lam", 0.0) + scale * linked["alpha"])
 
-    def observe(self, parameters: dict[str, Any], values: np.ndarray, dims: Any) -> None:
-        from ssdmm.models.simplex_mixture import observe
+    def _pinned(self, parameters: dict[str, Any]) -> list[Any]:
+        import pytensor.tensor as pt
 
-        components = parameters["alpha"].type.shape[0]
-        pinned = {"lam": np.full((components, self.columns), 1 / self.columns)}
-        pinned["a"] = np.ones(components)
-        observe(self, pinned | parameters, self.observed(values), dims)
+        lam = np.full((self.components, self.columns), 1 / self.columns)
+        every = {"lam": lam, "a": np.ones(self.components)} | parameters
+        return [pt.as_tensor(every[name]) for name in ("alpha", "lam", "a")]
+
+    def distribution(self, parameters: dict[str, Any]) -> Any:
+        from ssdmm.models.distribution import ShiftedScaledDirichlet
+
+        return ShiftedScaledDirichlet.dist(*self._pinned(parameters))
+
+    def log_density(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> Any:
+        import pytensor.tensor as pt
+
+        from ssdmm.models.distribution import log_ratio_density
+
+        alpha, lam, a = self._pinned(parameters)
+        return log_ratio_density(values - pt.log(lam), alpha, a, present[:, None])
 
 
+@dataclass(frozen=True)
+class HeavyTailed(ShiftedScaled):
+    """Each row has its own scale: ``a * exp(spread * z)``, at five nodes of a normal ``z``."""
+
+    free = ("alpha", "lam", "a", "spread")
+    kernels = (scales, dirichlet)
+
+    @property
+    def work(self) -> float:
+        return len(_NODES) * super().work
+
+    def options(self, priors: Resolved) -> tuple[list[int], np.ndarray]:
+        return super().options(priors)[0], np.array([_NODES, np.log(_CHANCES)])
+
+    def draw(self, linked: Linked, rng: np.random.Generator) -> np.ndarray:
+        centre, z = self.typical(linked), rng.choice(_NODES, linked["a"].shape, p=_CHANCES)
+        factor = np.exp(np.exp(linked["spread"]) * z)[..., None]
+        return close_logs(centre + factor * (super().draw(linked, rng) - centre))
+
+    def distribution(self, parameters: dict[str, Any]) -> Any:
+        return None
+
+    def log_density(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> Any:
+        import pytensor.tensor as pt
+
+        from ssdmm.models.distribution import log_ratio_density
+
+        alpha, lam, a = self._pinned(parameters)
+        by_node = a * pt.exp(parameters["spread"] * _NODES[:, None])
+        log_lam = pt.log(lam) + (a - by_node)[..., None] * pt.log(alpha)
+        nodes = log_ratio_density(values[:, None] - log_lam, alpha, by_node, present[:, None, None])
+        return pt.logsumexp(nodes + np.log(_CHANCES)[:, None], axis=1)
+
+
+@dataclass(frozen=True)
 class ScaledDirichlet(ShiftedScaled):
     """The scale is pinned at one."""
 
@@ -160,6 +154,7 @@ class ScaledDirichlet(ShiftedScaled):
     free = ("alpha", "lam")
 
 
+@dataclass(frozen=True)
 class Dirichlet(ShiftedScaled):
     """The scale is pinned at one, and the location at equal shares."""
 
@@ -175,9 +170,3 @@ class Dirichlet(ShiftedScaled):
 
 def _shift(log_alpha: np.ndarray, log_a: np.ndarray) -> np.ndarray:
     return np.exp(log_a) * np.log(np.exp(log_alpha) + OFFSET)
-
-
-def _column_means(values: np.ndarray, present: np.ndarray) -> np.ndarray:
-    counts = present.sum(0)
-    means = np.sum(values, axis=0, where=present) / np.maximum(counts, 1)
-    return np.where(counts > 0, means, means.min())

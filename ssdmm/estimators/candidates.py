@@ -1,0 +1,56 @@
+"""Which structures a fit may take, given its arguments and the size of its table."""
+
+from itertools import product
+
+import numpy as np
+
+from ssdmm.errors import InputError, listing
+from ssdmm.inference.fit import MOST_DENSE
+from ssdmm.models.blueprint import Blueprint
+from ssdmm.models.families import CORRELATIONS, TAILS, Structure
+
+# "auto" tries covariance matrices up to this many entries in all, which NUTS draws in about a
+# minute, and those that are asked for go up to the larger number.
+_MOST_TRIED, MOST_ENTRIES = 4500, 50_000
+# The most work, in multiplications, that it lets patterns of gaps add to a gradient.
+_MOST_GAP_WORK = 3e7
+
+
+def entries(correlation: str, columns: int, components: int) -> int:
+    """How many numbers the covariance matrices hold."""
+    return {"none": 0, "shared": 1, "full": components}[correlation] * columns * (columns - 1) // 2
+
+
+def can_correlate(family: str, correlation: str, columns: int) -> bool:
+    """Whether the model may hold correlation itself, so that its map need not remove any."""
+    affordable = columns > 2 and entries("shared", columns, 1) <= _MOST_TRIED
+    return family == "ssd" and (affordable if correlation == "auto" else correlation != "none")
+
+
+def candidates(
+    blueprint: Blueprint, correlation: str, tails: str, components: int, method: str
+) -> list[Structure]:
+    """The structures that the arguments allow and that have every stated prior, simplest first."""
+    found, values = [Structure(blueprint.family)], blueprint.sample.values
+    if blueprint.family == "ssd":
+        columns, correlations = values.shape[1], [correlation]
+        if correlation == "auto":
+            gaps = np.unique(~np.isfinite(values[:10_000]), axis=0).sum(1)
+            cheap = columns > 2 and (gaps**3).sum() * components <= _MOST_GAP_WORK
+            most = (MOST_DENSE // 2 if method == "laplace" else _MOST_TRIED) * cheap
+            correlations = [c for c in CORRELATIONS if entries(c, columns, components) <= most]
+        elif (count := entries(correlation, columns, components)) > MOST_ENTRIES:
+            raise InputError(
+                f"correlation={correlation!r} needs {count:,} parameters for {columns} parts, and "
+                f"the limit is {MOST_ENTRIES:,}. Use correlation='auto', or merge parts."
+            )
+        pairs = product(correlations, TAILS if tails == "auto" else [tails])
+        found = [Structure("ssd", *pair) for pair in pairs]
+    takes = {structure: blueprint.takes(structure) for structure in found}
+    if proper := [s for s in found if blueprint.stated.keys() <= set(takes[s])]:
+        return proper
+    nearest = min(takes.values(), key=lambda names: len(blueprint.stated.keys() - set(names)))
+    raise InputError(
+        f"This {blueprint.family} model has no {listing(sorted(blueprint.stated.keys() - set(nearest)))}"
+        f", so it cannot take a prior on that. It takes {', '.join(nearest)}."
+    )

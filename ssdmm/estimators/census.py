@@ -1,0 +1,52 @@
+"""Totals over the training rows, which let a model describe itself without keeping them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ssdmm.estimators.density import Density
+from ssdmm.estimators.table import Table
+from ssdmm.models.maps import close_logs
+
+
+@dataclass(frozen=True)
+class Census:
+    """Counts and averages of the training rows.
+
+    Attributes:
+        rows, zeros, missing: How many rows, zero parts and missing parts there were.
+        usual, spread: Each column's mean and SD; in a composition, the geometric mean of its shares.
+        present, measured: By component and column, how many of its rows are not zero or blank,
+            and how many are not blank.
+    """
+
+    rows: int
+    zeros: int
+    missing: int
+    usual: np.ndarray
+    spread: np.ndarray
+    present: np.ndarray
+    measured: np.ndarray
+
+    @classmethod
+    def take(cls, density: Density, table: Table, composition: bool) -> Self:
+        """Count the rows of a table."""
+        values, posterior = table.values, density.posterior
+        blank, zero = np.isnan(values), (values == 0) & composition
+        present = measured = np.ones((posterior.model.components, values.shape[1])) * len(table)
+        if blank.any() or zero.any():
+            sample = density.reading(table)[0]
+            shares = posterior.for_rows(len(table), 50).memberships(sample, 1).T * sample.weights
+            present, measured = shares @ ~(blank | zero), shares @ ~blank
+        usual, spread = values.mean(0), values.std(0)
+        if composition:
+            with np.errstate(divide="ignore"):
+                logs = np.ma.masked_invalid(close_logs(np.log(values)))
+            usual, spread = np.exp(logs.mean(0).filled(np.nan)), logs.std(0).filled(np.nan)
+        return cls(len(table), int(zero.sum()), int(blank.sum()), usual, spread, present, measured)
+
+    def of(self, components: np.ndarray, rows: int) -> Self:
+        """The census of these components, which hold so many rows."""
+        chosen = {"present": self.present[components], "measured": self.measured[components]}
+        return replace(self, rows=rows, **chosen)

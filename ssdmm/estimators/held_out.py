@@ -1,0 +1,121 @@
+"""What only held-out rows can tell about a fit: how strange new rows are, and a map's optimism."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ssdmm.estimators.density import Density, Recipe
+from ssdmm.estimators.table import Table
+from ssdmm.inference.modes.optimise import FOR_MODES
+from ssdmm.inference.posterior import log_mean
+from ssdmm.inference.settings import computing
+from ssdmm.models.sample import Sample, Terms
+
+# The 99th percentile of this many rows is known to a tenth of its tail; more add only time.
+_MOST_ROWS = 10_000
+# Simulated rows that set the scale of a pattern of blanks, and the quantiles that they match.
+_SIMULATED, _QUANTILES = 256, (0.03, 0.5)
+_CELLS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """Fits to folds of the training rows, each with the sorted scores of the rows it never saw.
+
+    A new row is ranked among each fold's rows by that fold's fit, so the two are alike in every
+    way (Vovk, "Cross-conformal predictors").
+    """
+
+    folds: list[Density]
+    scores: list[np.ndarray]
+
+    @classmethod
+    def fit(cls, recipe: Recipe, density: Density, table: Table) -> Self:
+        """Refit the density to five folds of its training rows."""
+        folds, scores = [], []
+        with computing():
+            for train, test in _folds(table, 5):
+                embedding = density.reading.embedding
+                if recipe.embed != "minmax":
+                    embedding = recipe.embedding(table[train])
+                folds.append(recipe.refit(density, embedding, table[train], FOR_MODES))
+                scores.append(np.sort(_typicality(folds[-1], table[test], 1)))
+        return cls(folds, scores)
+
+    def __call__(self, table: Table, cores: int) -> np.ndarray:
+        """The share of held-out rows that are more typical than each row."""
+        pairs = zip(self.folds, self.scores, strict=True)
+        ranks = sum(
+            np.searchsorted(usual, _typicality(fold, table, cores), "right")
+            for fold, usual in pairs
+        )
+        return 1 - np.asarray(ranks) / sum(map(len, self.scores))
+
+
+def optimism(recipe: Recipe, density: Density, table: Table) -> float:
+    """How much a row's log density gains, on average, from having helped to shape the map.
+
+    Ten folds are scored twice: under the map of all rows, and under that of the other folds.
+    """
+    if density.reading.embedding.is_closure or recipe.embed == "minmax":
+        return 0.0
+    gains = []
+    with computing():
+        for train, test in _folds(table, 10):
+            maps = density.reading.embedding, recipe.embedding(table[train])
+            fits = (recipe.refit(density, each, table[train], FOR_MODES) for each in maps)
+            gains.append(np.subtract(*(fit.scores(table[test], 1) for fit in fits)))
+    return max(0.0, float(np.concatenate(gains).mean()))
+
+
+def _folds(table: Table, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Training and test rows that divide no patient, from a fixed sample of a large table."""
+    rng = np.random.default_rng(0)
+    rows = np.sort(rng.permutation(len(table))[:_MOST_ROWS])
+    units = rows if table.units is None or len(set(table.units[rows])) < 3 else table.units[rows]
+    codes = np.unique(units, return_inverse=True)[1]
+    fold = rng.permutation(codes.max() + 1)[codes] % count
+    for number in np.unique(fold):
+        yield rows[fold != number], rows[fold == number]
+
+
+def _typicality(density: Density, table: Table, cores: int) -> np.ndarray:
+    """Each row's log density, on a scale that is the same for every pattern of blanks."""
+    sample = density.reading(replace(table, known=None))[0]
+    new = [terms.levels < 0 for terms in sample.terms.values()]
+    flags = np.hstack([np.isnan(sample.values), *new])
+    kinds, kind = flags[:1], np.zeros(len(flags), int)
+    if flags.any():
+        kinds, kind = np.unique(flags, axis=0, return_inverse=True)
+    columns, scales = sample.values.shape[1], np.empty((len(kinds), 2))
+    for groups in np.unique(kinds[:, columns:], axis=0):
+        same = np.flatnonzero((kinds[:, columns:] == groups).all(1))
+        simulated = _simulated(density, groups)
+        for some in np.array_split(same, 1 + len(same) * simulated.values.size // _CELLS_AT_ONCE):
+            rows = simulated[np.tile(np.arange(_SIMULATED), len(some))]
+            rows.values[np.repeat(kinds[some, :columns], _SIMULATED, axis=0)] = np.nan
+            seen, scores = np.isfinite(rows.values).any(1), np.full(len(rows), np.nan)
+            scores[seen] = _log_density(density, rows[seen], cores)
+            scales[some] = np.nanquantile(scores.reshape(len(some), -1), _QUANTILES, axis=1).T
+    low, middle = scales[kind.ravel()].T
+    return (_log_density(density, sample, cores) - middle) / np.maximum(middle - low, 1e-3)
+
+
+def _simulated(density: Density, new: np.ndarray) -> Sample:
+    """Rows at the mean covariates, in a known or a ``new`` group of each grouping."""
+    rows, terms, first = density.reading.average(_SIMULATED), {}, 0
+    for name, (columns, levels) in rows.terms.items():
+        own, first = new[first : first + levels.shape[1]], first + levels.shape[1]
+        terms[name] = Terms(columns, levels * own)
+    rows = replace(rows, terms=terms)
+    return replace(rows, values=density.posterior.simulate(rows, np.random.default_rng(0))[0])
+
+
+def _log_density(density: Density, sample: Sample, cores: int) -> np.ndarray:
+    # The density is taken of the logarithms. That of shares soars near the simplex's edge,
+    # where it would make the strangest rows look the most usual.
+    posterior = density.posterior
+    scores = posterior.reduce(sample, lambda densities, _: log_mean(densities), cores)
+    return scores - posterior.model.family.log_measure(sample.values)

@@ -1,0 +1,1 @@
+"""Comparing models: by their evidence, and by rows left out."""

@@ -1,0 +1,110 @@
+"""Choosing the simplest structure that the rows support, by the evidence at its best mode."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ssdmm.inference.comparison.evidence import at_peak
+from ssdmm.inference.fit import find
+from ssdmm.inference.modes.search import SEARCH_ROWS
+from ssdmm.inference.settings import Settings
+from ssdmm.models.families import Structure
+from ssdmm.models.target import Target
+
+# A richer structure must lead by this many nats: a Bayes factor of 20, which Kass and Raftery,
+# "Bayes factors", call strong evidence.
+MARGIN = 3.0
+# One start for each of the search's views.
+_RESTARTS = 4
+# Numbers of components are tried until so many in a row have not raised the evidence.
+_PAST_THE_PEAK = 2
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The chosen structure, each one's best score, and good partitions by number of components."""
+
+    structure: Structure
+    scores: dict[Structure, float]
+    hints: dict[int, list[np.ndarray]]
+
+
+def choose(
+    target_for: Callable[[Structure, int], Target],
+    candidates: Sequence[Structure],
+    sizes: Sequence[int],
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Choice:
+    """Compare ``candidates``, simplest first, each at its best of so many components.
+
+    The score is Laplace's log evidence, or for maximum likelihood minus half of BIC.
+    """
+    if len(candidates) == 1:
+        return Choice(candidates[0], {}, {})
+    scores: dict[Structure, float] = {}
+    hints: dict[int, list[np.ndarray]] = {}
+    peak_at = sizes[0]
+    for size in sizes:
+        if size > peak_at + _PAST_THE_PEAK:
+            break
+        before = max(scores.values(), default=-np.inf)
+        found = _compare(lambda s, size=size: target_for(s, size), candidates, settings, rng)  # type: ignore[misc]
+        for structure, (score, _) in found.items():
+            scores[structure] = max(score, scores.get(structure, -np.inf))
+        hints[size] = [labels for _, labels in sorted(found.values(), key=lambda f: -f[0])]
+        peak_at = size if max(scores.values()) > before else peak_at
+    scores = {structure: scores[structure] for structure in candidates if structure in scores}
+    best = max(scores.values())
+    return Choice(next(s for s in scores if scores[s] >= best - MARGIN), scores, hints)
+
+
+def _compare(
+    target_for: Callable[[Structure], Target],
+    candidates: Sequence[Structure],
+    settings: Settings,
+    rng: np.random.Generator,
+) -> dict[Structure, tuple[float, np.ndarray]]:
+    """Each structure's score and partition. All start from each other's partitions too."""
+    found: dict[Structure, tuple[float, np.ndarray]] = {}
+    targets: dict[Structure, Target] = {}
+
+    def attempt(structure: Structure, restarts: int, hints: list[np.ndarray]) -> None:
+        target = targets[structure] = targets.get(structure) or target_for(structure)
+        # ``laplace`` stands for any Bayesian method: only they keep small components sound.
+        brief = replace(settings, method="laplace", restarts=restarts, search_seconds=0.0)
+        peak = find(target, brief, rng, hints).peaks[0]
+        if settings.method == "ml":
+            score = target.log_likelihood(peak.position) - target.size * math.log(target.rows) / 2
+        else:
+            score = at_peak(target, peak)
+        if structure not in found or score > found[structure][0]:
+            found[structure] = score, peak.shares.argmax(0)
+
+    def leader() -> Structure:
+        return max(found, key=lambda structure: found[structure][0])
+
+    # Mixing the paper's density over scales is the costliest, so it waits for a sign of tails.
+    late = [s for s in candidates[1:] if (s.correlation, s.tails) == ("none", "heavy")]
+    for structure in (s for s in candidates if s not in late):
+        same = [
+            own[1] for other, own in found.items() if other.correlation == structure.correlation
+        ]
+        few = targets and len(targets[leader()].sample) > SEARCH_ROWS
+        restarts = 0 if same else min(2 if few else _RESTARTS, settings.restarts)
+        attempt(structure, restarts, [*same, found[leader()][1]] if found else [])
+    best = leader()
+    for structure in [s for s in found if s != best and (found[s][1] != found[best][1]).any()]:
+        attempt(structure, 0, [found[best][1]])
+    by_tails = {
+        tails: max(
+            (own[0] for s, own in found.items() if s[1:] != ("none", "light") and s.tails == tails),
+            default=np.nan,
+        )
+        for tails in ("light", "heavy")
+    }
+    if late and not by_tails["heavy"] < by_tails["light"]:
+        attempt(late[0], 0, [found[leader()][1], found[candidates[0]][1]])
+    return found

@@ -1,0 +1,1 @@
+"""Finding the modes of a posterior, and charting them."""

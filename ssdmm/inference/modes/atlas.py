@@ -1,0 +1,201 @@
+"""The posterior's modes, and one standard space in which they lie on top of each other.
+
+Mode ``m`` has a chart ``x_m(z) = centre + z @ root`` and takes a smooth share ``r_m(x)`` of every
+position. The density ``q(z) = sum_m p(x_m(z)) r_m(x_m(z)) |root_m|`` has a single peak. Drawing
+``z`` from it and then ``m`` in proportion to its terms gives an exact draw from ``p``, however
+rough the charts are, so an ordinary sampler moves between modes and weighs them. This is the
+Warp-U transformation of Wang, Jones and Meng, "Warp bridge sampling: the next generation". With
+one mode it is plain whitening.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdmm.inference.modes.curvature import Root
+from ssdmm.models.kernels.blocks import Blocks, add_left, add_right
+from ssdmm.models.kernels.compiled import inner, jit, normalise_logs
+from ssdmm.models.kernels.memory import Handle, Integers, Matrix, Vector, call, view
+from ssdmm.models.target import Target
+
+
+class Warped(NamedTuple):
+    """A target and its charts, as compiled code reads them."""
+
+    function: int
+    data: int
+    blocks: Blocks
+    centre: Matrix  # (mode, coordinate)
+    root: Matrix  # (mode, entry of the blocks)
+    inverse: Matrix
+    log_det: Vector  # (mode,)
+    log_mass: Vector  # (mode,); the estimated share of the posterior
+    recorded: Integers  # one count of draws, for a progress bar
+
+
+class Atlas:
+    """Charts of a target's modes, from any roots of their covariances that have the same blocks."""
+
+    def __init__(
+        self, target: Target, centres: np.ndarray, roots: list[Root], log_mass: np.ndarray
+    ) -> None:
+        self.target, self.centre = target, centres
+        self.roots, self.inverses = map(list, zip(*map(_symmetric, roots), strict=True))
+        self.log_det = np.array([root.log_det for root in roots])
+        self.log_mass = log_mass - np.logaddexp.reduce(log_mass)
+        root, inverse = (
+            np.array([one.flat for one in each]) for each in (self.roots, self.inverses)
+        )
+        arrays = centres, root, inverse, self.log_det, self.log_mass, np.zeros(1, np.int64)
+        self.handle = Handle(Warped(*target.native, roots[0].shape, *arrays))
+
+    def __len__(self) -> int:
+        return len(self.centre)
+
+    @property
+    def seconds(self) -> float:
+        """About how long a gradient of ``q`` takes."""
+        products = 2 + 2 * len(self) * (len(self) > 1)
+        return len(self) * (self.target.seconds + products * len(self.roots[0].flat) / 4e9)
+
+    def place(self, z: np.ndarray, mode: int) -> np.ndarray:
+        """Positions from standard coordinates."""
+        return self.centre[mode] + self.roots[mode].times(z)
+
+    def standardise(self, positions: np.ndarray, mode: int) -> np.ndarray:
+        """The inverse of ``place``."""
+        return self.inverses[mode].times(positions - self.centre[mode])
+
+    def normal_terms(self, positions: np.ndarray) -> np.ndarray:
+        """Each mode's term in the log density of the Gaussian mixture, ``(mode, position)``."""
+        squares = [(self.standardise(positions, m) ** 2).sum(-1) for m in range(len(self))]
+        constant = self.log_mass - self.log_det - self.centre.shape[1] / 2 * math.log(2 * math.pi)
+        return constant[:, None] - np.array(squares) / 2
+
+    def normal_draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Positions from that Gaussian mixture."""
+        modes = rng.choice(len(self), count, p=np.exp(self.log_mass))
+        positions = rng.normal(size=(count, self.centre.shape[1]))
+        for m in np.unique(modes):
+            positions[modes == m] = self.place(positions[modes == m], m)
+        return positions
+
+    def log_shares(self, positions: np.ndarray) -> np.ndarray:
+        """``log r_m(x)``, ``(position, mode)``."""
+        if len(self) == 1:
+            return np.zeros((len(positions), 1))
+        return _log_shares_at(self.handle.address, np.ascontiguousarray(positions))
+
+    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        """``log q(z)`` and its gradient."""
+        values, gradients, _, _ = _warped_at(self.handle.address, z[None])
+        return values[0], gradients[0]
+
+    def land(self, z: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Draw the mode for each row of ``z``; return the positions and their log posteriors."""
+        _, _, terms, heights = _warped_at(self.handle.address, np.ascontiguousarray(z))
+        modes, positions = pick(terms, rng), np.empty(z.shape)
+        for m in np.unique(modes):
+            positions[modes == m] = self.place(z[modes == m], m)
+        return positions, heights[np.arange(len(z)), modes]
+
+    def jump(self, position: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A move to the matching point of any mode, which leaves the posterior as it is."""
+        here = pick(self.log_shares(position[None]), rng)[0]
+        return self.land(self.standardise(position[None], here), rng)[0][0]
+
+
+def pick(log_chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw an index of the last axis."""
+    return (log_chances + rng.gumbel(size=log_chances.shape)).argmax(-1)
+
+
+def _symmetric(root: Root) -> tuple[Root, Root]:
+    """The root that keeps each axis close to one parameter in every mode alike, and its inverse."""
+    roots, inverses = [], []
+    for places, block in root.blocks:
+        if block.ndim == 1:
+            both = block, 1 / block
+        else:
+            sd = np.linalg.norm(block, axis=0)
+            vectors, values, _ = np.linalg.svd((block / sd).T)
+            both = vectors * values @ vectors.T * sd, vectors / values @ vectors.T / sd[:, None]
+        roots.append((places, both[0]))
+        inverses.append((places, both[1]))
+    return Root(roots), Root(inverses)
+
+
+@inner
+def _log_shares(atlas: Warped, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """``log r_m(x)`` from Student densities, with ``x`` in each chart and the densities' slopes."""
+    modes, size = atlas.centre.shape
+    logs, slopes = np.empty(modes), np.empty(modes)
+    standard, offset = np.zeros((modes, size)), np.empty(size)
+    for m in range(modes):
+        for j in range(size):
+            offset[j] = x[j] - atlas.centre[m, j]
+        add_left(atlas.blocks, offset, atlas.inverse[m], standard[m])
+        spread = float(size)
+        for j in range(size):
+            spread += standard[m, j] ** 2
+        logs[m] = atlas.log_mass[m] - atlas.log_det[m] - size * math.log(spread)
+        slopes[m] = -2.0 * size / spread
+    normalise_logs(logs, modes)
+    return logs, standard, slopes
+
+
+@jit
+def _log_shares_at(address: int, positions: np.ndarray) -> np.ndarray:
+    atlas = view(address, Warped)
+    out = np.empty((len(positions), len(atlas.centre)))
+    for s in range(len(positions)):
+        for m, value in enumerate(_log_shares(atlas, positions[s])[0]):
+            out[s, m] = value
+    return out
+
+
+@inner
+def warped(
+    atlas: Warped, z: np.ndarray, out: np.ndarray, terms: np.ndarray, heights: np.ndarray
+) -> float:
+    """``log q(z)``; fills its gradient, each mode's log chance, and the log posterior in each."""
+    modes, size = atlas.centre.shape
+    pulls, gradient, top = np.zeros((modes, size)), np.empty(size), -np.inf
+    for m in range(modes):
+        x = atlas.centre[m].copy()
+        add_left(atlas.blocks, z, atlas.root[m], x)
+        heights[m] = call(atlas.function, atlas.data, x, gradient)
+        terms[m] = heights[m] + atlas.log_det[m]
+        if modes > 1:
+            logs, standard, slopes = _log_shares(atlas, x)
+            terms[m] += logs[m]
+            for other in range(modes):
+                scale = ((other == m) - math.exp(logs[other])) * slopes[other]
+                if abs(scale) > 1e-14:
+                    add_right(atlas.blocks, atlas.inverse[other], standard[other], scale, gradient)
+        add_right(atlas.blocks, atlas.root[m], gradient, 1.0, pulls[m])
+        terms[m] = terms[m] if math.isfinite(terms[m]) else -np.inf
+        top = max(top, terms[m])
+    total = 0.0
+    for m in range(modes):
+        total += math.exp(terms[m] - top)
+    value = top + math.log(total)
+    out.fill(0.0)
+    for m in range(modes):
+        terms[m] -= value
+        if terms[m] > -40.0:
+            chance = math.exp(terms[m])
+            for j in range(size):
+                out[j] += chance * pulls[m, j]
+    return value
+
+
+@jit
+def _warped_at(address: int, z: np.ndarray) -> tuple[np.ndarray, ...]:
+    atlas = view(address, Warped)
+    values, gradients, by_mode = np.empty(len(z)), np.empty(z.shape), (len(z), len(atlas.centre))
+    terms, heights = np.empty(by_mode), np.empty(by_mode)
+    for s in range(len(z)):
+        values[s] = warped(atlas, z[s], gradients[s], terms[s], heights[s])
+    return values, gradients, terms, heights

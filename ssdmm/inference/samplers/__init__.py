@@ -1,0 +1,1 @@
+"""Drawing from a posterior whose modes are charted."""

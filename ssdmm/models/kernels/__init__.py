@@ -1,0 +1,1 @@
+"""Fused Numba code: accelerators that the tests hold equal to the PyMC declaration."""

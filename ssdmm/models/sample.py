@@ -1,0 +1,64 @@
+"""Rows as a model sees them: mapped into its family's space, with all that is known of each."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+# Rows are repeated by their weights until there are twice as many and this many more.
+MOST_REPEATS = 50_000
+
+
+class Terms(NamedTuple):
+    """The covariates of one regression."""
+
+    columns: np.ndarray  # (row, term)
+    levels: np.ndarray  # (row, grouping); counted through the levels of all groupings
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Every array has a row on its first axis.
+
+    Attributes:
+        values: Logarithms on the simplex and on positive numbers, the numbers themselves
+            otherwise. ``-inf`` is a zero part and NaN a missing one.
+        weight: How many times each row counts; by default once.
+        terms: The covariates, by the name of their regression.
+        known: Each row's class, or -1 where it is not known.
+    """
+
+    values: np.ndarray
+    weight: np.ndarray | None = None
+    terms: dict[str, Terms] = field(default_factory=dict)
+    known: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Self:
+        arrays = {
+            each.name: value[rows]
+            for each in fields(self)
+            if isinstance(value := getattr(self, each.name), np.ndarray)
+        }
+        terms = {name: Terms(*(part[rows] for part in both)) for name, both in self.terms.items()}
+        return replace(self, terms=terms, **arrays)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """How many times each row counts."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    def repeated(self) -> Self:
+        """Unweighted rows that stand for these, exactly if the weights are whole and not huge."""
+        return replace(self[repeats(self.weight)], weight=None)
+
+
+def repeats(weight: np.ndarray | None) -> np.ndarray | slice:
+    """An index that repeats each row in proportion to its weight, exactly for whole weights."""
+    if weight is None:
+        return slice(None)
+    edges = np.cumsum(weight)
+    count = round(np.clip(edges[-1], len(weight), 2 * len(weight) + MOST_REPEATS))
+    return np.searchsorted(edges, (np.arange(count) + 0.5) * (edges[-1] / count))
