@@ -10,6 +10,7 @@ from pathlib import Path
 import ssdmm
 from benchmarks import DATA
 from ssdmm import evaluation
+from ssdmm.evaluation.catalogue import PAPER_STRUCTURE
 from ssdmm.features import DeepFeatures, TextureFeatures
 
 
@@ -32,7 +33,7 @@ def main():
     features = DeepFeatures(
         given.backbone, not given.frozen, texture=texture, random_state=given.seed
     )
-    classifier = ssdmm.MixtureClassifier(embed="whiten", random_state=given.seed)
+    classifier = ssdmm.MixtureClassifier(embed="whiten", random_state=given.seed, **PAPER_STRUCTURE)
     models = {
         "SSDMM-B": ssdmm.ImageClassifier(features, classifier),
         "SSDMM-B, equal priors": evaluation.Variant("SSDMM-B", with_equal_priors),

@@ -15,7 +15,11 @@ from sklearn.mixture import GaussianMixture
 
 import ssdmm
 from benchmarks.plain_pymc import simulate
-from ssdmm.models.compiled import OPTIONS, exp_negative
+from ssdmm.evaluation.catalogue import PAPER_STRUCTURE
+from ssdmm.models.kernels.compiled import OPTIONS, exp_negative
+from ssdmm.models.target import Target
+
+paper_mixture = partial(ssdmm.Mixture, **PAPER_STRUCTURE)
 
 
 def best_of(function, repeats=5, number=1):
@@ -26,9 +30,9 @@ def best_of(function, repeats=5, number=1):
 
 def fitted(rows):
     """A maximum-likelihood fit, its target and its position."""
-    mixture = ssdmm.Mixture(method="ml").fit(rows)
-    target, draws = mixture._posterior.target, mixture._posterior.flat
-    return mixture, target, target.join(draws["weights"], target.family.pack(draws))[0]
+    mixture = paper_mixture(method="ml").fit(rows)
+    posterior, sample = mixture.density_.posterior, mixture.density_.reading(mixture.training_)[0]
+    return mixture, Target(posterior.model, sample), posterior.positions[0]
 
 
 def gradient():
@@ -81,7 +85,7 @@ def likelihood():
             f"{count} rows: a long optimisation gains {-longer.fun - plain(position)[0]:.1e} nats"
         )
         for restarts in (1, 10):
-            ssd = best_of(partial(ssdmm.Mixture(method="ml", n_init=restarts).fit, rows), 2)
+            ssd = best_of(partial(paper_mixture(method="ml", n_init=restarts).fit, rows), 2)
             gmm = best_of(partial(GaussianMixture(3, n_init=restarts, random_state=0).fit, rows), 2)
             print(f"  {restarts} start(s): ours {ssd:.3f} s, GaussianMixture {gmm:.3f} s")
 
@@ -89,7 +93,7 @@ def likelihood():
 def million():
     rows = simulate(1_000_000)[0]
     start = time.perf_counter()
-    mixture = ssdmm.Mixture(method="laplace").fit(rows)
+    mixture = paper_mixture(method="laplace").fit(rows)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"a million rows: {seconds:.0f} s, {peak / 1e6:.2f} GB. {mixture.diagnostics_.message}")
     for count in (10_000, 100_000):

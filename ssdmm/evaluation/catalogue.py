@@ -23,9 +23,12 @@ FAMILY_BY_ACRONYM = {
     "SSDMM": "ssd",
     "LNMM": "logistic-normal",
 }
-MIXTURES = [f"{family}-{method}" for family in FAMILY_BY_ACRONYM for method in ("ML", "B")]
-PAPER_MODELS = [name for name in MIXTURES if name != "Gamma-MM-B" and "LNMM" not in name]
-DEFAULT_MODELS = [*PAPER_MODELS, "LNMM-ML", "LNMM-B", "SVM", "Majority"]
+AUTO = "SSD-auto"  # The estimators' default. Every other mixture has the paper's structure.
+PAPER_STRUCTURE = {"correlation": "none", "tails": "light"}
+_PLAIN = [f"{family}-{method}" for family in FAMILY_BY_ACRONYM for method in ("ML", "B")]
+MIXTURES = [*_PLAIN, AUTO]
+PAPER_MODELS = [name for name in _PLAIN if name != "Gamma-MM-B" and "LNMM" not in name]
+DEFAULT_MODELS = [*PAPER_MODELS, "LNMM-ML", "LNMM-B", AUTO, "SVM", "Majority"]
 
 _KNOWN = [*MIXTURES, "SVM", "Majority", "SGS", "SS"]
 _SPELLINGS = {name.lower(): name for name in _KNOWN} | {"logistic-normal": "LNMM-ML"}
@@ -124,7 +127,8 @@ def _arguments(name: str, mixture: dict[str, Any]) -> dict[str, Any]:
     sampler = "gibbs" if family in _CONJUGATE else "nuts"
     method = "ml" if kind == "ML" else mixture.get("method", sampler)
     fixed = {"n_jobs": 1, "progress": False, "random_state": None}
-    return fixed | mixture | {"family": FAMILY_BY_ACRONYM[family], "method": method}
+    own = {} if name == AUTO else {"family": FAMILY_BY_ACRONYM[family], **PAPER_STRUCTURE}
+    return fixed | mixture | {"family": "ssd", "method": method} | own
 
 
 def _network(match: re.Match, names: list[str], network: dict[str, Any]) -> Any:
