@@ -1,6 +1,7 @@
 """Simulation-based calibration and Geweke's joint-distribution test, with sabotaged controls.
 
-The tests run small versions of both. Parameters and rows are simulated here with NumPy alone.
+The tests run small versions of both. See Talts et al., "Validating Bayesian inference algorithms
+with simulation-based calibration", and Geweke, "Getting it right".
 """
 
 import argparse
@@ -10,116 +11,96 @@ from unittest import mock
 
 import joblib
 import numpy as np
-import pymc as pm
-import pytensor
 from arviz_stats.base import array_stats
 from scipy import stats
 
 import ssdmm
 from benchmarks.plain_pymc import simulate
-from ssdmm.inference.gibbs import from_values
-from ssdmm.models.families import ShiftedScaled
-from ssdmm.models.target import Target
+from benchmarks.worlds import COMPONENTS, WORLDS
+from ssdmm.inference.samplers.gibbs import Sweeper
+from ssdmm.models.blueprint import Blueprint
+from ssdmm.models.families import Structure
+from ssdmm.models.families.base import Family
+from ssdmm.models.regression import Regression
+from ssdmm.models.sample import Sample
 
-PRIORS = {"alpha": (4.0, 0.5), "a": (6.0, 10.0), "lam": 1.5, "weights": 5.0}
-PARTS, COMPONENTS, RANKS = 3, 2, 99
-
-
-def draw_parameters(rng):
-    """One draw from the priors."""
-    return {
-        "weights": rng.dirichlet(np.full(COMPONENTS, PRIORS["weights"])),
-        "alpha": rng.gamma(PRIORS["alpha"][0], 1 / PRIORS["alpha"][1], (COMPONENTS, PARTS)),
-        "lam": rng.dirichlet(np.full(PARTS, PRIORS["lam"]), COMPONENTS),
-        "a": rng.gamma(PRIORS["a"][0], 1 / PRIORS["a"][1], COMPONENTS),
-    }
-
-
-def draw_rows(truth, rows, rng):
-    """Compositions from the mixture."""
-    z = rng.choice(COMPONENTS, rows, p=truth["weights"])
-    y = truth["lam"][z] * rng.gamma(truth["alpha"][z]) ** truth["a"][z, None]
-    return y / y.sum(1, keepdims=True)
-
-
-def quantities(parameters):
-    """Every parameter, with the components ordered by the first part's location.
-
-    That order does not depend on the labels, which the posterior cannot know.
-    """
-    weights, alpha, lam, a = (parameters[name] for name in ("weights", "alpha", "lam", "a"))
-    table = np.concatenate([weights[..., None], alpha, lam, a[..., None]], axis=-1)
-    table = np.take_along_axis(table, np.argsort(lam[..., :1], axis=-2), axis=-2)
-    return table.reshape(*table.shape[:-2], -1)
+RANKS, THIN = 99, 5
 
 
 @contextmanager
-def without_jacobian():
-    """Drop the Jacobian of ``log alpha`` from the kernel, which lowers the prior's shape by one."""
-    hyper = ShiftedScaled.hyper
+def without_jacobian(name):
+    """Drop a parameter's Jacobian from the kernel, which lowers its prior's shape by one."""
 
-    def sabotaged(family, priors):
-        shape, *others = hyper(family, priors)
-        return [shape - 1, *others]
+    def lowered(priors):
+        return priors | ({name: (priors[name][0] - 1, priors[name][1])} if name in priors else {})
 
-    with mock.patch.object(ShiftedScaled, "hyper", sabotaged):
+    def sabotaged(part):
+        fuse = part.fuse
+        return mock.patch.object(
+            part, "fuse", lambda self, at, priors, sample: fuse(self, at, lowered(priors), sample)
+        )
+
+    with sabotaged(Family), sabotaged(Regression):
         yield
 
 
-def one_rank(seed, method, rows, sabotage):
+def one_rank(seed, method, name, sabotage):
     """The ranks of the true parameters among ``RANKS`` thinned posterior draws."""
-    rng = np.random.default_rng(seed)
-    truth = draw_parameters(rng)
-    mixture = ssdmm.Mixture("ssd", COMPONENTS, method, priors=ssdmm.Priors(**PRIORS))
-    mixture.set_params(draws=RANKS * 5, chains=1, n_init=4, n_jobs=1, random_state=seed)
+    world, rng = WORLDS[name], np.random.default_rng(seed)
+    truth = world.parameters(rng)
+    mixture = ssdmm.Mixture("ssd", COMPONENTS, method, priors=ssdmm.Priors(**world.priors))
+    mixture.set_params(draws=RANKS * THIN, chains=1, n_init=4, n_jobs=1, patience=0)
+    mixture.set_params(random_state=seed, **world.arguments)
     with (
         warnings.catch_warnings(action="ignore"),
-        without_jacobian() if sabotage else nullcontext(),
+        without_jacobian(world.sabotaged) if sabotage else nullcontext(),
     ):
-        posterior = mixture.fit(draw_rows(truth, rows, rng)).idata_.posterior
-    draws = quantities({name: posterior[name].values[0, ::5] for name in truth})
-    return (draws < quantities(truth)).sum(0)
+        posterior = mixture.fit(
+            world.rows(truth, rng), covariates=world.covariates
+        ).idata_.posterior
+    draws = world.quantities({key: posterior[key].values[0, ::THIN] for key in truth})
+    true = world.quantities({key: value[None] for key, value in truth.items()})
+    return {key: (draws[key] < true[key]).sum(0).ravel() for key in draws}
 
 
-def calibration(method, replications, rows=60, sabotage=False, jobs=1):
+def calibration(method, replications, world="paper", sabotage=False, jobs=1):
     """The smallest p-value of uniform ranks, Bonferroni-corrected, and 90% intervals' coverage."""
     run = joblib.delayed(one_rank)
-    tasks = (run(seed, method, rows, sabotage) for seed in range(replications))
-    ranks = np.array(joblib.Parallel(jobs)(tasks))
-    uniform = (ranks + np.random.default_rng(0).random(ranks.shape)) / (RANKS + 1)
-    p_values = list(stats.kstest(uniform, "uniform", axis=0).pvalue)
-    # A shift that all the shapes share is easier to see in their mean rank.
-    shapes = uniform.reshape(replications, COMPONENTS, -1)[..., 1 : 1 + PARTS].mean((1, 2))
-    p_values.append(stats.ttest_1samp(shapes, 0.5).pvalue)
-    covered = ((ranks >= 5) & (ranks <= RANKS - 5)).mean(0)
-    return min(1.0, min(p_values) * len(p_values)), covered
+    found = joblib.Parallel(jobs)(
+        run(seed, method, world, sabotage) for seed in range(replications)
+    )
+    rng, p_values, covered = np.random.default_rng(0), [], []
+    for key in found[0]:
+        ranks = np.array([own[key] for own in found])
+        uniform = (ranks + rng.random(ranks.shape)) / (RANKS + 1)
+        p_values += list(stats.kstest(uniform, "uniform", axis=0).pvalue)
+        # A shift that a parameter's entries share is easier to see in their mean rank.
+        p_values.append(stats.ttest_1samp(uniform.mean(1), 0.5).pvalue)
+        covered += list(((ranks >= 5) & (ranks <= RANKS - 5)).mean(0))
+    return min(1.0, min(p_values) * len(p_values)), np.array(covered)
 
 
 def geweke(sweeps, rows=4, sabotage=False):
     """The largest z-score between the priors and a chain that alternates rows and parameters."""
-    rng = np.random.default_rng(0)
-    truth = draw_parameters(rng)
-    with pytensor.config.change_flags(mode="FAST_COMPILE"), pm.Model() as model:
-        weights = pm.Dirichlet("weights", np.full(COMPONENTS, PRIORS["weights"]))
-        alpha = pm.Gamma("alpha", *PRIORS["alpha"], shape=(COMPONENTS, PARTS))
-        lam = pm.Dirichlet("lam", np.full((COMPONENTS, PARTS), PRIORS["lam"]))
-        a = pm.Gamma("a", *PRIORS["a"], shape=COMPONENTS)
-        components = ssdmm.ShiftedScaledDirichlet.dist(alpha, lam, a)
-        pm.Mixture("y", weights, components, observed=draw_rows(truth, rows, rng))
-        step, point = ssdmm.GibbsStep(), model.initial_point()
-    step.setup_chain(rng, 0, sweeps)
-    first, chain = step.read(point)[0], []
-    with without_jacobian() if sabotage else nullcontext():
+    world, rng, sweeper = WORLDS["paper"], np.random.default_rng(0), Sweeper(0)
+    truth, chain = world.parameters(rng), []
+
+    def table(draws):
+        found = world.quantities({key: np.array([draw[key] for draw in draws]) for key in truth})
+        logs = np.log(np.hstack([array.reshape(len(draws), -1) for array in found.values()]))
+        return np.hstack([logs, logs**2])
+
+    def sample():
+        return Sample(np.log(world.rows(truth, rng, rows)))
+
+    with without_jacobian(world.sabotaged) if sabotage else nullcontext():
+        target = Blueprint("ssd", sample(), {}, world.priors).target(Structure("ssd"), COMPONENTS)
+        position = target.model.pack({key: np.log(value) for key, value in truth.items()})
         for _ in range(sweeps):
-            values = np.log(draw_rows(truth, rows, rng))
-            target = Target(first.family, first.priors, values, first.variance)
-            step.read = lambda _, target=target: (target, None)
-            point = step.step(point)[0]
-            linked = from_values({role: point[name] for role, name in step.names.items()})
-            truth = {name: np.exp(value) for name, value in linked.items()}
-            chain.append(quantities(truth))
-    direct = np.array([quantities(draw_parameters(rng)) for _ in range(20_000)])
-    chain, direct = (np.hstack([np.log(x), np.log(x) ** 2]) for x in (np.array(chain), direct))
+            position = sweeper.sweep(target.on(sample()), position, False, rng)[0]
+            truth = {key: np.exp(value) for key, value in target.model.unpack(position).items()}
+            chain.append(truth)
+    chain, direct = table(chain), table([world.parameters(rng) for _ in range(20_000)])
     error = chain.var(0) / array_stats.ess(chain.T[:, None], method="mean")
     gap = chain.mean(0) - direct.mean(0)
     return np.abs(gap / np.sqrt(error + direct.var(0) / len(direct))).max()
@@ -128,8 +109,9 @@ def geweke(sweeps, rows=4, sabotage=False):
 def covered_by_default(seed):
     """The share of true parameters inside their 90% intervals, under the default priors."""
     rows, labels, truth = simulate(1000, 6, 2, seed)
+    mixture = ssdmm.Mixture(n_components=2, draws=250, chains=2, n_jobs=1)
     with warnings.catch_warnings(action="ignore"):
-        mixture = ssdmm.Mixture(n_components=2, draws=250, chains=2, n_jobs=1).fit(rows)
+        mixture.set_params(correlation="none", tails="light").fit(rows)
     order = [0, 1] if (mixture.predict(rows) == labels).mean() > 0.5 else [1, 0]
     ends = mixture.idata_.posterior.to_dataset().quantile([0.05, 0.95], ("chain", "draw"))
     return [
@@ -139,25 +121,32 @@ def covered_by_default(seed):
 
 
 def main():
+    studies = ["defaults", "geweke", "gibbs", *WORLDS]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replications", type=int, default=300)
-    parser.add_argument("--sweeps", type=int, default=50_000)
+    parser.add_argument("studies", nargs="*", default=studies, help=", ".join(studies))
+    parser.add_argument("--replications", type=int, default=150)
+    parser.add_argument("--sweeps", type=int, default=20_000)
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
-    tasks = map(joblib.delayed(covered_by_default), range(options.replications // 3))
-    covered = np.mean(joblib.Parallel(options.jobs)(tasks), axis=0).round(3)
-    print("90% intervals under default priors cover weights, alpha, lam, a:", covered, flush=True)
-    for sabotage in (False, True):
-        label = "without a Jacobian term" if sabotage else "as shipped"
-        score = geweke(options.sweeps, sabotage=sabotage)
-        print(f"Geweke, {label}: largest |z| of 32 is {score:.1f}", flush=True)
-        for method in ("nuts", "gibbs"):
-            count = options.replications // (3 if sabotage else 1)
-            p_value, covered = calibration(method, count, sabotage=sabotage, jobs=options.jobs)
+    for study in options.studies:
+        if study == "defaults":
+            tasks = map(joblib.delayed(covered_by_default), range(options.replications // 3))
+            covered = np.mean(joblib.Parallel(options.jobs)(tasks), axis=0).round(3)
+            print("90% intervals under default priors cover weights, alpha, lam, a:", covered)
+            continue
+        for sabotage in (False, True):
+            label = "without a Jacobian term" if sabotage else "as shipped"
+            if study == "geweke":
+                score = geweke(options.sweeps, sabotage=sabotage)
+                print(f"Geweke, {label}: largest |z| of 32 is {score:.1f}", flush=True)
+                continue
+            method, world = ("gibbs", "paper") if study == "gibbs" else ("nuts", study)
+            count = options.replications // (2 if sabotage else 1)
+            p_value, covered = calibration(method, count, world, sabotage, options.jobs)
             print(
-                f"Calibration of {method}, {label}, {count} replications: p = {p_value:.2g}; 90% "
-                f"intervals cover {covered.mean():.1%}, from {covered.min():.1%} to "
-                f"{covered.max():.1%} by parameter",
+                f"Calibration of {world} by {method}, {label}, {count} replications: "
+                f"p = {p_value:.2g}; 90% intervals cover {covered.mean():.1%}, from "
+                f"{covered.min():.1%} to {covered.max():.1%} by parameter",
                 flush=True,
             )
 

@@ -3,11 +3,13 @@
 import numpy as np
 from scipy import special
 
-from ssdmm.models.families import FAMILIES
+from ssdmm.models.blueprint import Blueprint
+from ssdmm.models.families import Structure
 from ssdmm.models.priors import Priors
-from ssdmm.models.target import Target
+from ssdmm.models.sample import Sample
 
-QUICK = {"draws": 300, "chains": 2, "n_jobs": 1, "n_init": 4}
+PAPER = {"correlation": "none", "tails": "light"}
+QUICK = {"draws": 300, "chains": 2, "n_jobs": 1, "n_init": 4, "patience": 0}
 
 
 def ssd_logpdf(y, alpha, lam, a):
@@ -41,13 +43,10 @@ def clusters(rows=300, parts=4, components=2, seed=0):
     return y / y.sum(1, keepdims=True), z, truth
 
 
-def target_of(name, values, components, priors=None):
+def target_of(name, values, components, priors=None, **structure):
     """The target for rows that are already in a family's space."""
-    family = FAMILIES[name](values.shape[1], np.flatnonzero(np.isneginf(values).any(0)).tolist())
-    variance = family.cluster_variance(values)
-    defaults = {"weights": 1.0} | family.default_priors(values, variance)
-    resolved = family.resolve_priors(priors or Priors(), defaults, components)
-    return Target(family, resolved, values, variance)
+    blueprint = Blueprint(name, Sample(values), {}, (priors or Priors()).stated())
+    return blueprint.target(Structure(name, **structure), components)
 
 
 def simplex_grid(step=0.1, reach=12):

@@ -68,6 +68,8 @@ def _mixture_from_1(family: str, old: dict[str, Any]) -> dict[str, Any]:
     components, values = old["draws"]["weights"].shape[-1], old["training"]
     if values.shape != (len(old["rows"]), len(old["columns"])):
         raise ValueError("its rows do not fit their names")
+    if any(array.shape != old["draws"]["weights"].shape[:2] for array in old["stats"].values()):
+        raise ValueError("its statistics do not fit its draws")
     model = _value(
         "Model",
         family=_value(family, columns=len(old["variance"]), components=components),

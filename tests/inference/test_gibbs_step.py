@@ -5,9 +5,9 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import special, stats
+from ssdmm.inference.gibbs_updates import draw_allocations, draw_weights
 
 import ssdmm
-from ssdmm.inference.gibbs_updates import draw_allocations, draw_weights
 from tests.support import clusters, ssd_logpdf, target_of
 
 SSD = ssdmm.ShiftedScaledDirichlet

@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 import threading
 
 import arviz as az
@@ -8,10 +10,12 @@ import pytest
 from scipy import optimize, special
 
 import ssdmm
-from ssdmm.inference import atlas, gibbs_updates
-from ssdmm.models import kernel
+from ssdmm.inference.modes import atlas, optimise
+from ssdmm.inference.samplers import gibbs
 from ssdmm.models.families import FAMILIES
-from tests.support import QUICK, clusters, ssd_logpdf
+from ssdmm.models.kernels import mixture as kernel
+from ssdmm.models.kernels import walk
+from tests.support import PAPER, QUICK, clusters, ssd_logpdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdmm.ConvergenceWarning")
 
@@ -20,7 +24,7 @@ ROWS, LABELS, TRUTH = clusters(1200, 4, 3)
 
 @pytest.fixture(scope="module")
 def fits():
-    return {m: ssdmm.Mixture(method=m).fit(ROWS) for m in ("nuts", "gibbs", "laplace")}
+    return {m: ssdmm.Mixture(method=m, **PAPER).fit(ROWS) for m in ("nuts", "gibbs", "laplace")}
 
 
 @pytest.mark.parametrize("method", ["nuts", "gibbs", "laplace"])
@@ -71,7 +75,7 @@ def test_maximum_likelihood_reaches_a_long_reference_optimisation():
     )
     with np.errstate(all="ignore"):
         reference = optimize.minimize(loss, start, method="BFGS", options={"maxiter": 2000})
-    mixture = ssdmm.Mixture(n_components=2, method="ml").fit(rows)
+    mixture = ssdmm.Mixture(n_components=2, method="ml", **PAPER).fit(rows)
     assert mixture.converged_
     assert mixture.score_samples(rows).sum() > -reference.fun - 0.05
 
@@ -81,7 +85,7 @@ def test_every_family_works_with_every_method(family):
     rows, labels, _ = clusters(240, 3, 2)
     scores = {}
     for method in ("nuts", "gibbs", "laplace", "ml"):
-        mixture = ssdmm.Mixture(family, 2, method, **QUICK).fit(rows)
+        mixture = ssdmm.Mixture(family, 2, method, **QUICK, **PAPER).fit(rows)
         assert (mixture.predict(rows) == labels).mean() > 0.97
         scores[method] = mixture.score(rows)
         if method == "nuts":
@@ -104,7 +108,7 @@ def test_a_seed_fixes_the_result_on_any_number_of_cores(method):
 
 
 def test_arviz_and_pymc_take_the_fit():
-    mixture = ssdmm.Mixture(n_components=2, **QUICK).fit(clusters(80, 3)[0])
+    mixture = ssdmm.Mixture(n_components=2, **QUICK, **PAPER).fit(clusters(80, 3)[0])
     idata = mixture.idata_.copy()
     assert idata.posterior["alpha"].dims == ("chain", "draw", "component", "part")
     assert "log_likelihood" not in idata
@@ -132,12 +136,14 @@ def test_large_data_are_searched_on_a_sample_and_fitted_whole():
 
 
 def test_new_shapes_compile_nothing():
-    compiled = [kernel.log_posterior, kernel.memberships, kernel.log_weights_of, atlas.warped]
-    compiled += [gibbs_updates._walk, gibbs_updates._categories]
+    compiled = [kernel.evaluate, kernel.memberships, atlas._warped_at, optimise._ascend]
+    compiled += [walk.walk, gibbs._categories]
 
     def fit(rows, parts, components):
         for method in ("nuts", "gibbs", "laplace"):
-            mixture = ssdmm.Mixture("ssd", components, method, draws=20, chains=1, tune=10)
+            mixture = ssdmm.Mixture(
+                "ssd", components, method, draws=20, chains=1, tune=10, patience=0
+            )
             mixture.fit(np.asfortranarray(clusters(rows, parts)[0])).sample(3)
         return [len(function.signatures) for function in compiled]
 
@@ -153,3 +159,15 @@ def test_an_interrupt_stops_the_fit_and_leaves_the_process_usable(method):
         mixture.set_params(draws=200_000).fit(ROWS)
     assert not hasattr(mixture, "converged_")
     assert mixture.set_params(draws=20).fit(ROWS).idata_.posterior.sizes["draw"] == 20
+
+
+def test_gibbs_runs_in_a_script_without_a_main_guard_where_processes_are_spawned(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing, numpy, ssdmm\n"
+        "multiprocessing.set_start_method('spawn', force=True)\n"
+        "rows = numpy.random.default_rng(0).dirichlet([3, 4, 5], 50)\n"
+        "fit = ssdmm.Mixture('dirichlet', 1, 'gibbs', draws=50, n_jobs=2).fit(rows)\n"
+        "print(fit.idata_.posterior.sizes['draw'])"
+    )
+    run = [sys.executable, tmp_path / "script.py"]
+    assert subprocess.run(run, capture_output=True, text=True, timeout=300).stdout == "50\n"

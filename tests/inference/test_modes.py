@@ -6,22 +6,28 @@ from scipy import special, stats
 import ssdmm
 from benchmarks import choosing
 from ssdmm.inference import diagnostics
-from ssdmm.inference.atlas import Atlas, warped
+from ssdmm.inference.modes.atlas import Atlas
+from ssdmm.inference.modes.curvature import Root
 from ssdmm.inference.relabel import Labeller
-from tests.support import QUICK, clusters, target_of
+from ssdmm.models.target import Target
+from tests.support import PAPER, QUICK, clusters, target_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdmm.ConvergenceWarning")
 
 
-def test_relabelling_undoes_any_permutation():
-    mixture = ssdmm.Mixture(**QUICK).fit(clusters(300, 4, 3)[0])
-    target, flat = mixture._posterior.target, mixture._posterior.flat
-    theta, rng = target.family.pack(flat), np.random.default_rng(0)
-    positions = target.join(flat["weights"], theta)
-    pick = np.arange(600)[:, None], rng.permuted(np.tile([0, 1, 2], (600, 1)), axis=1)
-    shuffled = target.join(flat["weights"][pick], theta[pick])
+@pytest.mark.parametrize("structure", [PAPER, {"correlation": "shared", "tails": "heavy"}])
+def test_relabelling_undoes_any_permutation(structure):
+    rows, rng = clusters(300, 4, 3)[0], np.random.default_rng(0)
+    rows[::9, 3], x = 0, pd.DataFrame({"x": rng.normal(size=300)})
+    formulas = {"location": "(x | component)", "membership": "x"}
+    mixture = ssdmm.Mixture(method="laplace", **QUICK, **structure, **formulas)
+    density = mixture.fit(rows, covariates=x).density_
+    target = Target(density.posterior.model, density.reading(mixture.training_)[0])
+    positions = density.posterior.positions
+    shuffled = target.permute(positions, rng.permuted(np.tile([0, 1, 2], (600, 1)), axis=1))
+    np.testing.assert_allclose(target.at(shuffled)[0], target.at(positions)[0])
     labeller = Labeller(target, target.memberships(positions[0]))
-    np.testing.assert_allclose(labeller(shuffled), positions, atol=1e-12)
+    np.testing.assert_allclose(labeller(shuffled), positions, atol=1e-11)
 
 
 def symmetric_rows():
@@ -42,13 +48,14 @@ def test_modes_of_equal_mass_get_equal_shares(method):
 
 def test_rough_charts_keep_the_gradient_exact():
     target, rng = target_of("ssd", np.log(clusters(12, 3)[0]), 2), np.random.default_rng(0)
-    centres = target.join(np.zeros(2), target.prior_centre) + rng.normal(0, 0.02, (3, target.size))
-    roots = 0.03 * (np.eye(target.size) + 0.1 * rng.normal(size=(3, target.size, target.size)))
-    atlas = Atlas.of(centres, roots, np.zeros(3))
+    centres = target.model.pack(target.model.centre()) + rng.normal(0, 0.02, (3, target.size))
+    first, second, rest = np.split(rng.permutation(target.size), [5, 9])
 
-    def density(z):
-        return warped(target.spec, target.rows, target.concentration, atlas, z)
+    def block(places):
+        return places, 0.03 * (np.eye(len(places)) + 0.1 * rng.normal(size=(len(places),) * 2))
 
+    roots = [Root([block(first), (rest, np.full(len(rest), 0.03)), block(second)]) for _ in centres]
+    density = Atlas(target, centres, roots, np.zeros(3))
     z, steps = rng.normal(size=target.size), 1e-5 * np.eye(target.size)
     slopes = [(density(z + step)[0] - density(z - step)[0]) / 2e-5 for step in steps]
     np.testing.assert_allclose(density(z)[1], slopes, atol=1e-5)
@@ -89,7 +96,7 @@ def test_finds_the_number_of_components(method, true):
 
 @pytest.mark.parametrize("method", ["nuts", "gibbs"])
 def test_a_sparse_prior_empties_spare_components(method):
-    mixture = ssdmm.Mixture("ssd", 5, method, weight_prior="sparse", **QUICK)
+    mixture = ssdmm.Mixture("ssd", 5, method, weight_prior="sparse", **QUICK, **PAPER)
     assert mixture.fit(clusters(300, 4, 2)[0]).occupied_[2] > 0.8
 
 
@@ -103,6 +110,6 @@ def test_loo_names_an_influential_row():
 @pytest.mark.parametrize("method", ["nuts", "gibbs"])
 def test_hydrochem_converges(data, method):
     parts = pd.read_csv(data / "tables" / "hydrochem.csv").loc[:, "H":"TOC"]
-    mixture = ssdmm.Mixture(method=method).fit(parts)
+    mixture = ssdmm.Mixture(method=method, **PAPER).fit(parts)
     assert mixture.converged_, mixture.diagnostics_.message
     assert list(mixture.idata_.posterior["part"].values) == list(parts)

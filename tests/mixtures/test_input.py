@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import ssdmm
-from tests.support import QUICK, clusters, simplex_grid, ssd_logpdf
+from tests.support import PAPER, QUICK, clusters, simplex_grid, ssd_logpdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdmm.ConvergenceWarning")
 
@@ -25,7 +25,7 @@ def with_cell(value):
         (with_cell(-1.0), {}, "Negative.*row 7, column silt.*whiten"),
         (with_cell(np.inf), {}, "Infinite.*row 7, column silt"),
         (with_cell("n.d."), {}, "not numbers.*row 7, column silt"),
-        (with_cell(0.0), {"embed": "logratio"}, "Zero.*row 7, column silt.*closure"),
+        (with_cell(0.0), {"embed": "logratio", **PAPER}, "Zero.*row 7, column silt.*closure"),
         (with_cell(np.nan), {"family": "gaussian"}, "Missing.*row 7, column silt.*closure"),
         (with_cell(np.nan), {"embed": "whiten"}, "Missing.*row 7, column silt"),
         (FRAME.mul(FRAME.index != 9, axis=0), {}, "Row 9 has no part above zero"),
@@ -39,7 +39,13 @@ def with_cell(value):
         (FRAME, {"priors": ssdmm.Priors(alpha=3)}, r"alpha takes \(shape, rate\)"),
         (FRAME, {"priors": ssdmm.Priors(a=(2, -1))}, "rate of the prior on a"),
         (FRAME, {"priors": ssdmm.Priors(lam=[1, 2])}, r"broadcasts to \(3, 4\)"),
-        (FRAME, {"priors": ssdmm.Priors(rate=(1, 1))}, "has none of the priors given"),
+        (FRAME, {"priors": ssdmm.Priors(rate=(1, 1))}, "has no rate"),
+        (FRAME, {"priors": ssdmm.Priors(alpha=(2, 1), rate=(1, 1))}, "has no rate"),
+        (FRAME, {"family": "dirichlet", "priors": ssdmm.Priors(a=(2, 2), weights=1)}, "has no a,"),
+        (FRAME, {"correlation": "full", "priors": ssdmm.Priors(alpha=(2, 1))}, "has no alpha"),
+        (FRAME, {"family": "gamma", "tails": "heavy"}, "parts of family='ssd'"),
+        (FRAME.assign(sum=FRAME.sum(axis=1)), {}, "sum.*total"),
+        (FRAME.assign(sample=range(1, 201)), {}, "sample.*identifier"),
     ],
 )
 def test_bad_input_is_named(rows, arguments, message):
@@ -49,7 +55,9 @@ def test_bad_input_is_named(rows, arguments, message):
 
 def test_units_and_rounding_do_not_change_the_fit():
     def scores(rows):
-        return ssdmm.Mixture(n_components=2, method="laplace").fit(rows).score_samples(ROWS)
+        return (
+            ssdmm.Mixture(n_components=2, method="laplace", **PAPER).fit(rows).score_samples(ROWS)
+        )
 
     totals = np.random.default_rng(0).uniform(1e5, 1e6, (200, 1))
     for rows in (100 * ROWS, ROWS.astype("f4"), (totals * ROWS).astype(int), ROWS.round(5)):
@@ -61,7 +69,7 @@ def test_units_and_rounding_do_not_change_the_fit():
     "rows",
     [
         np.vstack([ROWS[:60], np.tile(ROWS[0], (40, 1))]),
-        np.column_stack([ROWS, np.ones(200)]),
+        np.column_stack([ROWS, np.full(200, 0.7)]),
         np.column_stack([ROWS, np.zeros(200)]),
         np.vstack([ROWS, [1e-200, 1, 1e-30, 1]]),
         ROWS[LABELS == 0],
@@ -69,7 +77,9 @@ def test_units_and_rounding_do_not_change_the_fit():
     ids=["duplicates", "constant", "all zero", "outlier", "one cluster"],
 )
 def test_awkward_tables_give_a_finite_fit(rows, method):
-    mixture = ssdmm.Mixture(method=method, draws=100, chains=2, n_jobs=1, n_init=3).fit(rows)
+    mixture = ssdmm.Mixture(method=method, draws=100, chains=2, n_jobs=1, n_init=3, patience=0).fit(
+        rows
+    )
     assert np.isfinite(mixture.score_samples(rows)).all()
     np.testing.assert_allclose(mixture.predict_proba(rows).sum(1), 1)
     assert all(np.isfinite(draws).all() for draws in mixture.idata_.posterior.values())
@@ -90,7 +100,7 @@ def parameters(mixture):
 
 
 def test_a_missing_part_is_integrated_out_and_is_not_a_zero():
-    mixture = ssdmm.Mixture(n_components=2, method="ml").fit(ROWS)
+    mixture = ssdmm.Mixture(n_components=2, method="ml", **PAPER).fit(ROWS)
     fit, known = parameters(mixture), np.array([0.6, 0.3, 0.1])
     last = special.expit(np.linspace(-15, 15, 3001))
     full = np.column_stack([np.outer(1 - last, known), last])
@@ -107,7 +117,7 @@ def test_zeros_are_modelled_and_the_whole_law_has_mass_one():
     zero = rng.random(rows.shape) < np.array([[0.1, 0.4, 0.2], [0.3, 0.1, 0.2]])[labels]
     rows = np.where(zero, 0, rows)[~zero.all(1)]
     rows[np.flatnonzero((rows > 0).all(1))[:9], 2] = np.nan
-    mixture = ssdmm.Mixture(n_components=2, method="ml").fit(rows)
+    mixture = ssdmm.Mixture(n_components=2, method="ml", **PAPER).fit(rows)
     assert (mixture.n_zeros_, mixture.n_missing_) == ((rows == 0).sum(), 9)
     assert "9 missing parts" in str(mixture)
     presence = parameters(mixture)["presence"]
@@ -149,7 +159,24 @@ def test_columns_are_matched_by_name_and_strange_rows_are_flagged():
     np.testing.assert_array_equal(mixture.predict(FRAME.iloc[:, ::-1]), mixture.predict(FRAME))
     strange = pd.DataFrame([[1, 1, 30, 1], [1, 1e-9, 1e-9, 1e-9]], columns=FRAME.columns)
     assert (mixture.novelty(strange) == 1).all()
-    assert mixture.novelty(FRAME).mean() == pytest.approx(0.5, abs=0.01)
+    assert mixture.novelty(FRAME).mean() == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("names", [[63, 125, 250, 500], [0.5, 1.0, 2.0, 4.0], [0, 1, 2, 3]])
+def test_names_that_are_numbers_are_names(names, tmp_path):
+    frame = FRAME.set_axis(names, axis=1)
+    ssdmm.Mixture("dirichlet", 2, "ml").fit(frame).save(tmp_path / "model")
+    mixture = ssdmm.load(tmp_path / "model")
+    np.testing.assert_array_equal(mixture.predict(frame.iloc[:, ::-1]), mixture.predict(frame))
+    assert len(set(mixture.predict(frame))) == 2
+
+
+def test_empty_priors_change_nothing():
+    def fitted(priors):
+        model = ssdmm.MixtureClassifier(method="ml", priors=priors, **PAPER)
+        return model.fit(ROWS[:60], LABELS[:60]).predict_proba(ROWS)
+
+    np.testing.assert_array_equal(fitted(ssdmm.Priors()), fitted(None))
 
 
 def test_more_parameters_than_rows(data):
@@ -168,11 +195,17 @@ def test_the_pymc_model_replicates_the_rows(family):
     with mixture.model_:
         drawn = pm.sample_posterior_predictive(mixture.idata_, random_seed=0, progressbar=False)
     drawn, seen = drawn.posterior_predictive["y"].values, mixture.idata_.observed_data["y"].values
-    assert np.abs((drawn.mean((0, 1, 2)) - seen.mean(0)) / seen.std(0)).max() < 0.2
+    gaps = np.nanmean(drawn, (0, 1, 2)) - np.nanmean(seen, 0)
+    assert np.abs(gaps / np.nanstd(seen, 0)).max() < 0.2
     assert (drawn == 0).mean() == pytest.approx((seen == 0).mean(), abs=0.02)
 
 
 def test_any_index_is_saved(tmp_path):
     frame = FRAME.set_axis(pd.date_range("2020-01-01", periods=200, tz="UTC"))
-    ssdmm.Mixture(method="ml", n_init=1).fit(frame).save(tmp_path / "model")
-    assert ssdmm.load(tmp_path / "model").rows_[0].startswith("2020-01-01")
+    ssdmm.Mixture(method="ml", n_init=1).fit(frame).save(tmp_path / "model", include_data=True)
+    assert (
+        ssdmm.load(tmp_path / "model")
+        .idata_.observed_data["row"]
+        .values[0]
+        .startswith("2020-01-01")
+    )

@@ -3,8 +3,8 @@ import numpy as np
 import pytensor
 import pytest
 from scipy import optimize, special
-
 from ssdmm.inference.gibbs_chains import FittingStep
+
 from ssdmm.models import compiled
 from ssdmm.models.declare import declare
 from ssdmm.models.maps import close_logs
