@@ -77,7 +77,7 @@ def mixtures(data: "Observations", settings: dict[str, Any], reduce: bool, **dec
     else:
         if images or wide:
             settings = {"embed": "whiten", "n_components": default_components(data.y)} | settings
-        classes = sorted(set(data.y.tolist()))
+        classes = sorted(set(data.y.tolist()) - {""})
         model = ssdmm.MixtureClassifier(**settings, **decision_settings(classes, **decision))
     if not wide:
         return model
@@ -116,6 +116,11 @@ def load_model(path: Path, jobs: int | None) -> Any:
         if hasattr(part, "n_jobs"):
             part.n_jobs = jobs or -1
     return model
+
+
+def first_step(model: Any) -> Any:
+    """Return the estimator that reads a table's own columns."""
+    return first_step(model.steps[0][1]) if hasattr(model, "steps") else model
 
 
 def texture_of(model: Any) -> Any:

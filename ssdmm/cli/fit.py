@@ -34,6 +34,19 @@ def fit(
     method: options.Method = None,
     components: options.Components = None,
     embed: options.Embed = None,
+    correlation: options.Correlation = None,
+    tails: options.Tails = None,
+    location: options.Location = None,
+    membership: options.Membership = None,
+    effects: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the formulas' effects as a table.")
+    ] = None,
+    unlabelled: Annotated[
+        str | None, Option(metavar="LABEL", help="A label that means not known, as a blank does.")
+    ] = None,
+    include_data: Annotated[
+        bool, Option("--include-data", help="Keep the training rows in the model, for loo().")
+    ] = False,
     draws: options.Draws = None,
     tune: options.Tune = None,
     chains: options.Chains = None,
@@ -61,6 +74,8 @@ def fit(
     mixture = given(
         family=family, method=method, embed=embed, draws=draws, tune=tune, chains=chains
     )
+    formulas = given(location=location, membership=membership)
+    mixture |= given(correlation=correlation, tails=tails) | formulas
     decision = given(class_prior=class_prior, threshold=threshold, positive=positive)
     training = given(fine_tune=fine_tune or None, epochs=epochs, weights=weights)
     count = options.parse_components(components)
@@ -69,11 +84,13 @@ def fit(
 
     import ssdmm
     from ssdmm import evaluation
-    from ssdmm.cli import building, outputs
+    from ssdmm.cli import building, labels, outputs, regression, units
     from ssdmm.estimators.predictions import final_model
 
+    named = regression.named_columns(formulas, label)
     whole = evaluation.load_dataset(
         data,
+        **named,
         label=label,
         group=group,
         columns=columns,
@@ -89,10 +106,12 @@ def fit(
         below_limit=below_limit,
         strict=False,
     )
-    dataset = whole.training().check_labels()
+    dataset = labels.partly_labelled(whole.training(), unlabelled)
+    dataset = regression.with_only(dataset, **named)
     say(*dataset.notes)
     options.refuse_limits(dataset)
     outputs.check_output(out, whole, metadata)
+    regression.check_effects(effects, formulas, count, whole, out, metadata)
     _describe(dataset, len(whole))
 
     settings = mixture | given(n_components=count, n_jobs=jobs, random_state=seed)
@@ -122,9 +141,12 @@ def fit(
         dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=lungs)
         outputs.check_overlays(overlays, dataset, estimator)
 
+    labels.allow_unlabelled(estimator, dataset, unlabelled)
+
     with evaluation.workers(scheduler, jobs):
         _fit(estimator, dataset, copies, options.is_composition(embed))
-        ssdmm.save(estimator, out)
+        units.record(estimator, dataset)
+        ssdmm.save(estimator, out, include_data)
         if dataset.kind == "images":
             outputs.report_images(dataset, estimator.skipped_, estimator.flagged_)
         if overlays:
@@ -136,6 +158,8 @@ def fit(
         )
     show(getattr(estimator, "name", None) or final_model(estimator))
     show(f"Wrote the model to {out}.")
+    if effects:
+        regression.write_effects(estimator, effects)
 
 
 def _describe(data: "Observations", total: int) -> None:
@@ -160,8 +184,9 @@ def _describe(data: "Observations", total: int) -> None:
     )
     if data.y is None:
         say(f"Clustering {rows}; to classify instead, name a column with --label.")
-    elif len(set(data.y)) < 2:
-        raise InputError(f"{data.source} has only one class, {data.y[0]}. A classifier needs two.")
+    elif len(classes := sorted(set(data.y.tolist()) - {""})) < 2:
+        found = f"only one class, {classes[0]}" if classes else "no label in any row"
+        raise InputError(f"{data.source} has {found}. A classifier needs two.")
     else:
         say(f"Fitting to {rows}: {counted(data.y)}.")
 
@@ -175,6 +200,7 @@ def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) 
     weighting = fit_arguments(estimator, sample_weight=data.weights)
     if data.weights is not None and not weighting:
         raise InputError(f"{type(estimator).__name__} takes no weights, so leave out --weight.")
+    weighting |= fit_arguments(estimator, covariates=data.covariates)
     if data.y is None:
         estimator.fit(data.X, **weighting)
         return

@@ -1,8 +1,13 @@
 """What the commands print: results on standard output, remarks on standard error."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import typer
+
+from ssdmm.errors import InputError
 
 
 def say(*lines: str) -> None:
@@ -14,6 +19,15 @@ def say(*lines: str) -> None:
 def show(text: object) -> None:
     """Print a result."""
     typer.echo(_printable(str(text)))
+
+
+@contextmanager
+def naming(source: Path) -> Iterator[None]:
+    """Put the file's name before the errors of an estimator, which knows only rows and columns."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def _printable(text: str) -> str:

@@ -76,6 +76,21 @@ Embed = Annotated[
     Literal["closure", "logratio", "whiten", "minmax"] | None,
     Option(help="The map onto the simplex.  [default: closure for tables, whiten for images]"),
 ]
+Correlation = Annotated[
+    Literal["auto", "none", "shared", "full"] | None,
+    Option(help="Between parts: none, one for all components, or one each.  [default: auto]"),
+]
+Tails = Annotated[
+    Literal["auto", "light", "heavy"] | None,
+    Option(help="With --correlation none, light is the paper's model.  [default: auto]"),
+]
+Location = Annotated[
+    str | None,
+    Option(metavar="FORMULA", help='What moves the composition, as in "depth + (1 | site)".'),
+]
+Membership = Annotated[
+    str | None, Option(metavar="FORMULA", help="What moves the odds of the components.")
+]
 Draws = Annotated[int | None, Option(min=1, help="Posterior draws in each chain.")]
 Tune = Annotated[int | None, Option(min=0, help="Warm-up steps in each chain.")]
 Chains = Annotated[int | None, Option(min=1, help="Chains.")]

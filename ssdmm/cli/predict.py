@@ -1,12 +1,12 @@
 """``ssdmm predict``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from ssdmm.cli import options
-from ssdmm.cli.messages import say, show
+from ssdmm.cli.messages import naming, say, show
 from ssdmm.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ def predict(
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     below_limit: options.BelowLimit = None,
+    units: Annotated[
+        Literal["fitted", "stated"] | None,
+        Option(help="Where unclear: the parts are in the training units, or as this file states."),
+    ] = None,
     class_prior: options.ClassPrior = None,
     threshold: options.Threshold = None,
     positive: options.Positive = None,
@@ -50,7 +54,8 @@ def predict(
     """Classify images or rows, with probabilities and intervals."""
     import ssdmm
     from ssdmm import evaluation
-    from ssdmm.cli import building, outputs
+    from ssdmm.cli import building, labels, outputs, regression
+    from ssdmm.cli.units import conform
     from ssdmm.data.datasets import is_table_file
 
     estimator = building.load_model(model, jobs)
@@ -61,8 +66,11 @@ def predict(
         raise InputError(f"{model} was fitted to a table of numbers, and {data} is not one.")
     if columns and fitted_names is not None:
         say("The model names its own columns, so --columns is not used.")
+    composition = options.is_composition(getattr(building.first_step(estimator), "embed", "whiten"))
+    needed = regression.needed_columns(estimator)
     dataset = evaluation.load_dataset(
         data,
+        **needed,
         label=label,
         columns=columns if fitted_names is None else list(fitted_names),
         group=group,
@@ -70,7 +78,7 @@ def predict(
         metadata=metadata,
         samples=samples,
         unmatched="keep",
-        composition=options.is_composition(getattr(estimator, "embed", "whiten")),
+        composition=composition,
         masks=masks,
         sheet=sheet,
         decimal=decimal,
@@ -80,6 +88,8 @@ def predict(
     if takes_images != (dataset.kind == "images"):
         wanted, got = ("images", "a table of numbers")[:: 1 if takes_images else -1]
         raise InputError(f"{model} was fitted to {wanted}, and {data} holds {got}.")
+    dataset = conform(dataset, estimator, composition, units)
+    dataset = labels.without_placeholder(regression.with_only(dataset, **needed), estimator)
     say(*dataset.notes)
     options.refuse_limits(dataset)
     outputs.check_table(out, dataset, model, metadata)
@@ -117,7 +127,8 @@ def _predict_rows(estimator: Any, data: "Observations", named: bool) -> "pd.Data
             f"{listing(data.X.columns, 30)}. List them in the fitted order with --columns."
         )
     rows = data.X.set_axis(estimator.feature_names_in_, axis=1) if named else data.X.to_numpy()
-    return prediction_table(estimator, rows).reset_index(drop=True)
+    with naming(data.source):
+        return prediction_table(estimator, rows, covariates=data.covariates).reset_index(drop=True)
 
 
 def _with_ids(table: "pd.DataFrame", data: "Observations") -> "pd.DataFrame":

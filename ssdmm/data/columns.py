@@ -33,7 +33,7 @@ def choose_parts(
     names = [name for name in candidates if name not in left_out]
     if names and not table.holds_taxa:
         values, limits = _read(table, reader, names, composition)
-        stated = _units(table, names) if composition else {}
+        stated = stated_units(table, names) if composition else {}
         values = values * pd.Series(units.factors(stated)).reindex(names, fill_value=1.0)
         amounts = {*limits.columns[limits.any()], *stated}
         verdict = judge(values.to_numpy(float), names, composition, amounts)
@@ -68,7 +68,7 @@ def read_parts(
             f"{table.path}, row {listing(empty)}: every part is zero or blank, so there is no "
             "composition. Fill in or remove the row."
         )
-    stated = _units(table, names)
+    stated = stated_units(table, names)
     factors = units.factors(stated)
     odd = units.misfits(names, stated)
     if odd and (factors or units.misfits(list(stated), stated)):
@@ -93,15 +93,17 @@ def read_parts(
 
 
 def read_covariates(
-    cells: pd.DataFrame, reader: NumberReader, asked: Collection[str]
+    cells: pd.DataFrame, reader: NumberReader, asked: Collection[str], texts: Collection[str] = ()
 ) -> pd.DataFrame:
     """Return numbers as floats, and identifiers and other text as text, with NaN for blanks.
 
-    A stray word among the numbers of a column that was ``asked`` for is an error.
+    A stray word among the numbers of a column that was ``asked`` for is an error, unless it is
+    one of the ``texts``.
     """
     counts = count_entries(cells)
     is_text = (counts.words + counts.limits > 0) | (counts.numbers == 0)
     is_text &= ~(counts.index.isin(list(asked)) & (counts.numbers > counts.words + counts.limits))
+    is_text |= counts.index.isin(list(texts))
     numeric = [name for name in cells.columns[~is_text] if not named.says(named.IDENTIFIER, name)]
     found = {}
     try:
@@ -161,7 +163,8 @@ def _read(
     return values, limits
 
 
-def _units(table: Table, names: list[str]) -> dict[str, units.Unit]:
+def stated_units(table: Table, names: list[str]) -> dict[str, units.Unit]:
+    """Return the unit that the file gives each of these columns, where it gives one."""
     if table.holds_taxa:
         return {}
     head = table.cells[names].head(20).to_numpy(str)

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ssdmm.data import folders, orientation, patients
-from ssdmm.data.columns import choose_parts, read_covariates, read_parts, read_weights
+from ssdmm.data import folders, orientation, patients, units
+from ssdmm.data.columns import choose_parts, read_covariates, read_parts, read_weights, stated_units
 from ssdmm.data.metadata import join
 from ssdmm.data.names import is_identifier, option, split_names
 from ssdmm.data.numerals import NumberReader
@@ -39,6 +39,7 @@ class _Request:
     columns: list[str]
     exclude: list[str]
     covariates: list[str]
+    categories: list[str]
     composition: bool
     decimal: str | None
     below_limit: float | None
@@ -55,6 +56,7 @@ def load_dataset(
     columns: Sequence[str] | str | None = None,
     exclude: Sequence[str] | str | None = None,
     covariates: Sequence[str] | str | None = None,
+    categories: Sequence[str] | str | None = None,
     weight: str | None = None,
     site: str | None = None,
     metadata: PathLike | None = None,
@@ -77,6 +79,7 @@ def load_dataset(
         or as "A,B,FIRST:LAST,*_sd". By default the values decide, ``notes`` says how, and any
         doubt is an error.
     covariates : columns that are never parts, and are sure to be in ``covariates``.
+    categories : more of those, which stay text even where they look like numbers.
     weight, site : the columns of each row's weight and site. A manifest's "site" is found.
     metadata, unmatched : a second table with labels and covariates, joined on the sample id, and
         what to do with the rows that it lacks.
@@ -96,11 +99,12 @@ def load_dataset(
     given = {"y": label, "groups": group, "weights": weight, "sites": site}
     roles = {role: name for role, name in given.items() if name}
     if is_table_file(path):
-        parts, others, asked = map(split_names, (columns, exclude, covariates))
-        request = _Request(roles, parts, others, asked, composition, decimal, below_limit)
+        parts, others, asked, texts = map(split_names, (columns, exclude, covariates, categories))
+        named = parts, others, asked + texts, texts
+        request = _Request(roles, *named, composition, decimal, below_limit)
         table, second = _open(path, sheet, metadata, samples, request)
         data = _from_file(table, second, unmatched == "keep", request)
-    elif roles or columns or exclude or covariates or metadata or samples:
+    elif roles or columns or exclude or covariates or categories or metadata or samples:
         raise InputError(f"{path} is not a table or manifest, so it has no columns to choose.")
     elif path.is_dir():
         data = _from_folder(path)
@@ -125,7 +129,7 @@ def _open(
     if samples not in (None, "rows", "columns"):
         raise InputError(f"samples must be 'rows' or 'columns', not {samples!r}.")
     asked = [end for name in request.columns for end in (name, *name.split(":"))]
-    asked += request.roles.values()
+    asked += [*request.roles.values(), *request.covariates]
     second, ids = None, []
     if metadata is not None:
         if not (is_table_file(Path(metadata)) and os.path.exists(metadata)):
@@ -188,6 +192,7 @@ def _from_file(
         ids=table.cells[ids],
         covariates=covariates.reset_index(drop=True) if is_manifest else covariates,
         notes=tuple(table.notes),
+        units=data.units | units.stated(sorted(asked), table.units | getattr(second, "units", {})),
         **_annotations(table, roles),
     )
 
@@ -226,9 +231,13 @@ def _covariates(
         (table, [n for n in names if n in own]),
         (second or table, [n for n in names if n not in own]),
     ]
+    texts = table.select(request.categories)
     frames = [
         read_covariates(
-            table.cells[some], dataclasses.replace(request.reader(source), below_limit=None), asked
+            table.cells[some],
+            dataclasses.replace(request.reader(source), below_limit=None),
+            asked,
+            texts,
         )
         for source, some in sources
     ]
@@ -310,7 +319,8 @@ def _from_table(
     if left_out:
         table.notes.append(f"Left out: {reasons}. Choose others with --columns.")
     values, limits = read_parts(table, reader, parts, composition)
-    return Observations("table", values, source=table.path, limits=limits)
+    stated = stated_units(table, parts)
+    return Observations("table", values, source=table.path, limits=limits, units=stated)
 
 
 def _from_folder(folder: Path) -> Observations:

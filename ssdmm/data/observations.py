@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ssdmm.data.names import fold
+from ssdmm.data.units import Unit
 from ssdmm.errors import InputError, listing
 
 
@@ -24,7 +25,8 @@ class Observations:
     one is 0 there. It is None if every entry is measured. ``covariates`` has the columns that are
     not parts and have no other role. ``groups`` are the patients or, if ``groups_guessed``, ids
     that repeat and may be theirs. ``patients_question`` says what the user must settle where no
-    such guess is safe.
+    such guess is safe. ``units`` are those that the file states for the parts and for the
+    covariates that were asked for, before any conversion.
     """
 
     kind: Literal["images", "table"]
@@ -43,6 +45,7 @@ class Observations:
     sites: np.ndarray | None = None
     groups_guessed: bool = False
     patients_question: str | None = None
+    units: dict[str, Unit] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.names is None:

@@ -26,6 +26,7 @@ from ssdmm.inference.diagnostics import Diagnostics
 from ssdmm.inference.modes.optimise import FOR_LIKELIHOOD, FOR_MODES
 from ssdmm.inference.posterior import credible, in_blocks, log_mean
 from ssdmm.inference.settings import Settings
+from ssdmm.models.design import Covariate
 from ssdmm.models.priors import Priors
 from ssdmm.progress import progress_bar
 
@@ -290,6 +291,10 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
     @property
     def n_components_(self) -> np.ndarray:
         return np.array([mixture.n_components_ for mixture in self.mixtures_])
+
+    @property
+    def covariates_(self) -> dict[str, Covariate]:
+        return self.fits_[0].covariates_
 
     @property
     def diagnostics_(self) -> dict[Any, Diagnostics]:

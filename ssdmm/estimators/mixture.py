@@ -23,6 +23,7 @@ from ssdmm.estimators.summary import Summary
 from ssdmm.estimators.table import Table, as_frame, with_weights
 from ssdmm.inference.posterior import Posterior, credible
 from ssdmm.inference.settings import Settings, computing
+from ssdmm.models.design import Covariate, covariates_of
 from ssdmm.models.embedding import COMPOSITIONAL
 from ssdmm.models.priors import Priors, Resolved
 from ssdmm.models.sample import Sample
@@ -76,6 +77,7 @@ class Mixture(DensityMixin, MixtureBase):
     ----------
     idata_, model_ : the posterior for ArviZ, and the PyMC model
     n_components_, correlation_, tails_, parts_, priors_ : what was fitted
+    covariates_ : the ``kind`` and ``levels`` of each covariate that prediction needs
     structures_ : the score of each structure that ``"auto"`` tried
     checks_ : the posterior predictive checks that the summary reports
     converged_, diagnostics_, modes_ : whether to trust it, and what the search for modes found
@@ -238,6 +240,10 @@ class Mixture(DensityMixin, MixtureBase):
     def parts_(self) -> list[str]:
         width = self.density_.posterior.model.family.columns
         return self.density_.reading.embedding.names(self.columns_, width)
+
+    @property
+    def covariates_(self) -> dict[str, Covariate]:
+        return covariates_of(self.density_.reading.designs.values())
 
     @property
     def n_zeros_(self) -> int:

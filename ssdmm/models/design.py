@@ -1,20 +1,26 @@
 """From a frame of covariates to the columns and groups of a regression."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import reduce
 from itertools import product
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy.interpolate import BSpline
 
 from ssdmm.errors import InputError, listing
-from ssdmm.models.formula import FUNCTIONS, Expression, Factor, Term
+from ssdmm.identifiers import id_key
+from ssdmm.models.formula import FUNCTIONS, Expression, Factor, Term, columns_in
 from ssdmm.models.sample import Terms
 
 MOST_TERMS, MOST_LEVELS = 500, 20_000
+_NUMERAL = re.compile(r"-?[0-9]*\.?[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,13 @@ class Coding:
                 f"The covariate {name} has the same value, {values.iloc[0]}, in every row, so its "
                 "effect cannot be learned. Take it out of the formula."
             )
-        if factor.kind == "levels" or (factor.kind == "any" and not _holds_numbers(values, name)):
+        if factor.kind == "levels" or (factor.kind == "any" and not _holds_numbers(values)):
             ordered = values.drop_duplicates()
-            ordered = ordered.sort_values(key=None if values.dtype != object else _texts)
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                ordered = ordered.sort_values()
+            else:
+                ordered = _texts(ordered).sort_values()
+                ordered = ordered.sort_values(key=_as_numbers, kind="stable")
             return cls(name, expression, "levels", tuple(dict.fromkeys(_texts(ordered))), contrast)
         numbers = _numbers(values, name)
         if factor.kind == "spline":
@@ -70,7 +80,7 @@ class Coding:
         """Its columns for these rows. Past the training range, a spline stays level."""
         values = _evaluate(self.expression, frame)
         if self.kind == "levels":
-            codes = pd.Index(self.levels).get_indexer(texts := _texts(values))
+            codes = _codes(self.levels, texts := _texts(values))
             if (unknown := codes < 0).any():
                 raise InputError(
                     f"The covariate {self.name} is {listing(map(repr, texts[unknown].unique()))} "
@@ -162,7 +172,7 @@ class Design:
         """The rows' columns and groups; a group that training did not have is -1."""
         levels, first = np.empty((len(frame), len(self.groupings)), np.int64), 0
         for g, grouping in enumerate(self.groupings):
-            codes = pd.Index(grouping.levels).get_indexer(grouping.labels(frame))
+            codes = _codes(grouping.levels, grouping.labels(frame))
             levels[:, g], first = (
                 np.where(codes < 0, -1, first + codes),
                 first + len(grouping.levels),
@@ -172,6 +182,30 @@ class Design:
     def average(self, rows: int) -> Terms:
         """Rows at the mean of every column, in groups that training did not have."""
         return Terms(np.zeros((rows, len(self.kept))), np.full((rows, len(self.groupings)), -1))
+
+
+class Covariate(NamedTuple):
+    """A column that designs need: a "number", or a "category" or "group" with its known levels."""
+
+    kind: str
+    levels: tuple[str, ...] = ()
+
+
+def covariates_of(designs: Iterable[Design]) -> dict[str, Covariate]:
+    """What the designs need. A column with several uses is of the kind that allows the least."""
+    uses = []
+    for design in designs:
+        for coding in (coding for term in design.terms for coding in term):
+            named = coding.kind == "levels" and isinstance(coding.expression, str)
+            use = Covariate("category", coding.levels) if named else Covariate("number")
+            uses += [(name, use) for name in columns_in(coding.expression)]
+        for grouping in design.groupings:
+            levels = grouping.levels if len(grouping.expressions) == 1 else ()
+            for each in grouping.expressions:
+                use = Covariate("group", levels) if isinstance(each, str) else Covariate("number")
+                uses += [(name, use) for name in columns_in(each)]
+    strictness = ("group", "number", "category").index
+    return dict(sorted(uses, key=lambda pair: (strictness(pair[1].kind), len(pair[1].levels))))
 
 
 def _products(terms: tuple[tuple[Coding, ...], ...], frame: pd.DataFrame) -> np.ndarray:
@@ -187,9 +221,16 @@ def _evaluate(expression: Expression, frame: pd.DataFrame) -> Any:
         return _column(expression, frame)
     if not isinstance(expression, tuple):
         return pd.Series(float(expression), frame.index)
-    arguments = [_numbers(_evaluate(each, frame), str(each)) for each in expression[1:]]
+    arguments = [
+        _numbers(_evaluate(each, frame), each if isinstance(each, str) else _about(each))
+        for each in expression[1:]
+    ]
     with np.errstate(all="ignore"):
         return pd.Series(FUNCTIONS[expression[0]](*arguments).astype(float), frame.index)
+
+
+def _about(expression: Expression) -> str:
+    return f"computed from {listing(columns_in(expression))}"
 
 
 def _column(name: str, frame: pd.DataFrame) -> pd.Series:
@@ -210,26 +251,45 @@ def _column(name: str, frame: pd.DataFrame) -> pd.Series:
     return values
 
 
-def _holds_numbers(values: pd.Series, name: str) -> bool:
+def _holds_numbers(values: pd.Series) -> bool:
     if isinstance(values.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(values):
         return False
-    if values.dtype.kind in "mM":
-        raise InputError(f"The covariate {name} holds times. Turn it into a number, such as days.")
     distinct = values.drop_duplicates()
-    numeric = pd.to_numeric(distinct, errors="coerce").notna()
+    numeric = _as_numbers(distinct).notna()
     # A few stray words among many numbers are mistakes, which ``_numbers`` then names.
     return bool(numeric.all() or (numeric.sum() > 10 and numeric.mean() > 0.5))
 
 
 def _numbers(values: pd.Series, name: str) -> np.ndarray:
-    numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+    if values.dtype.kind in "mM":
+        raise InputError(f"The covariate {name} holds times. Turn it into a number, such as days.")
+    numbers = _as_numbers(values).to_numpy(float, na_value=np.nan)
     if (bad := ~np.isfinite(numbers)).any():
+        words = f", or fit C({name}) if it holds categories" * (values.dtype.kind != "f")
         raise InputError(
             f"The covariate {name} is not a finite number in row {listing(values.index[bad])} "
-            f"({listing(values[bad].unique(), 3)}). Correct those rows, or write C({name}) if it "
-            "holds categories."
+            f"({listing(values[bad].unique(), 3)}). Correct those rows{words}."
         )
     return numbers
+
+
+def _as_numbers(values: pd.Series) -> pd.Series:
+    return pd.to_numeric(values, errors="coerce")
+
+
+def _codes(levels: tuple[str, ...], texts: pd.Series) -> np.ndarray:
+    """Each text's place among the levels, or -1. Another file may spell 07 as 7, or P1 as p1."""
+
+    def key(text: str) -> Any:
+        return Decimal(text) if _NUMERAL.fullmatch(text) else id_key(text)
+
+    codes = pd.Index(levels).get_indexer(texts)
+    if (unknown := codes < 0).any():
+        keys = Counter(spelled := list(map(key, levels)))
+        places = {each: at for at, each in enumerate(spelled) if keys[each] == 1}
+        found = {text: places.get(key(text), -1) for text in texts[unknown].unique()}
+        codes[unknown] = texts[unknown].map(found)
+    return codes
 
 
 def _texts(values: pd.Series) -> pd.Series:

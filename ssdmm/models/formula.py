@@ -64,19 +64,32 @@ class Formula:
     def columns(self) -> list[str]:
         """The covariates that it names."""
         terms = (*self.shared, *self.by_component, *self.groupings)
-        names = (name for term in terms for factor in term for name in _columns(factor.expression))
+        names = (
+            name for term in terms for factor in term for name in columns_in(factor.expression)
+        )
         return list(dict.fromkeys(names))
+
+    @property
+    def categories(self) -> list[str]:
+        """The covariates that it takes only as names, even where they look like numbers."""
+        factors = [factor for term in (*self.shared, *self.by_component) for factor in term]
+        amounts = {
+            name
+            for factor in (*factors, *(factor for term in self.groupings for factor in term))
+            if isinstance(factor.expression, tuple)
+            or (factor in factors and factor.kind != "levels")
+            for name in columns_in(factor.expression)
+        }
+        return [name for name in self.columns if name not in amounts]
 
 
 def parse(text: Any, argument: str) -> Formula:
     """Read the right-hand side of a formula in the notation of R's lme4, as ``formulae`` does."""
-    from formulae import model_description
-
     example = f"such as {argument}='depth + soil + (1 | site)'"
     if not isinstance(text, str):
         raise InputError(f"{argument} must be a formula, {example}, not {text!r}.")
     try:
-        described = model_description(text.strip().removeprefix("~"))
+        described = _described(text.strip().removeprefix("~"))
     except Exception as error:  # Its scanner, parser and resolver each raise their own kinds.
         raise InputError(
             f"Cannot read {argument}={text!r} ({error}). Write a formula {example}. Put a name "
@@ -100,13 +113,42 @@ def parse(text: Any, argument: str) -> Formula:
     return Formula(*(tuple(filter(None, terms)) for terms in (shared, by_component, groupings)))
 
 
+def _described(text: str) -> Any:
+    """The terms, refusing what ``formulae`` would pass over in silence."""
+    from formulae import model_description
+    from formulae.parser import Parser
+    from formulae.scanner import Scanner
+
+    parser = Parser(Scanner(text).scan())
+    pending = [parser.parse()]
+    if not parser.at_end():
+        raise ValueError(f"'{parser.peek().lexeme}' is out of place")
+    while pending:  # Through the operators on terms, and not into calls, where they are arithmetic.
+        node = pending.pop()
+        if getattr(node, "level", None) is not None:
+            raise ValueError("a term cannot pick one level")
+        if hasattr(node, "left") and node.operator.lexeme == "**" and not _is_bracketed(node.left):
+            raise ValueError("write a power as I(x**2) or poly(x, 2)")
+        pending += [getattr(node, n) for n in ("left", "right", "expression") if hasattr(node, n)]
+    return model_description(text)
+
+
+def _is_bracketed(node: Any) -> bool:
+    return hasattr(node, "expression")
+
+
 def _term(term: Any) -> Term:
     return tuple(map(_factor, getattr(term, "components", ())))  # An intercept has none.
 
 
 def _factor(piece: Any) -> Factor:
     if not hasattr(piece, "call"):
-        return Factor(str(piece.name), str(piece.name))
+        if not isinstance(piece.name, str):
+            raise InputError(
+                f"The number {piece.name} is no term. Put arithmetic in I(), and a column's name "
+                "in backticks."
+            )
+        return Factor(piece.name, piece.name)
     call = piece.call
     if call.callee not in _LEARNED or not call.args:
         return Factor(piece.name, _expression(call))
@@ -138,7 +180,8 @@ def _expression(node: Any) -> Expression:
     return name, *map(_expression, node.args)
 
 
-def _columns(expression: Expression) -> list[str]:
+def columns_in(expression: Expression) -> list[str]:
+    """The covariates that an expression names."""
     if isinstance(expression, tuple):
-        return [name for argument in expression[1:] for name in _columns(argument)]
+        return [name for argument in expression[1:] for name in columns_in(argument)]
     return [expression] if isinstance(expression, str) else []
