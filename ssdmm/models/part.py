@@ -45,9 +45,9 @@ class Part(ABC):
     def fuse(self, at: int, priors: Resolved, sample: Sample) -> Any:
         """The part as the kernel reads it, where its coordinates begin at ``at``."""
 
-    @abstractmethod
     def rounds(self) -> list[Round]:
-        """Its coordinates, counted from its first, in the blocks that belong together."""
+        """Its coordinates, counted from its first, in blocks to measure if it has no ``roots``."""
+        return [[np.arange(self.size)]]
 
     def roots(self, coordinates: np.ndarray, counts: np.ndarray, priors: Resolved) -> list[Block]:
         """Blocks from the expected information of so many rows a component, if that is known."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ssdmm.models.kernels.presence import PRESENCE, Zeros
-from ssdmm.models.part import Block, Part, Round
+from ssdmm.models.part import Block, Part
 from ssdmm.models.priors import Linked, Parameter, Resolved
 from ssdmm.models.sample import Sample
 
@@ -49,9 +49,6 @@ class Presence(Part):
         return Zeros(
             PRESENCE.routines() if self.parts else np.zeros(0), at, np.array(self.parts), hyper
         )
-
-    def rounds(self) -> list[Round]:
-        return [list(np.arange(self.size).reshape(self.components, -1))]
 
     def roots(self, coordinates: np.ndarray, counts: np.ndarray, priors: Resolved) -> list[Block]:
         rows = (counts[:, None] + np.add(*priors["presence"])).ravel()

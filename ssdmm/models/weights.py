@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ssdmm.models.maps import close_logs
-from ssdmm.models.part import Part, Round
+from ssdmm.models.part import Block, Part
 from ssdmm.models.priors import Linked, Parameter, Resolved
 from ssdmm.models.sample import Sample
 
@@ -39,8 +39,17 @@ class Weights(Part):
     def fuse(self, at: int, priors: Resolved, sample: Sample) -> np.ndarray:
         return priors["weights"][0]
 
-    def rounds(self) -> list[Round]:
-        return [[np.arange(self.size)]]
+    def roots(self, coordinates: np.ndarray, counts: np.ndarray, priors: Resolved) -> list[Block]:
+        weights = np.exp(self.unpack(coordinates, priors)["weights"][1:])
+        slopes = 1 + _bend(priors) * (1 - coordinates / np.sqrt(coordinates**2 + 1))
+        information = (counts + priors["weights"][0]).sum() * (
+            np.diag(weights) - np.outer(weights, weights)
+        )
+        # The added term bounds the SD of a weight that is next to nothing.
+        lower = np.linalg.cholesky(
+            information * np.outer(slopes, slopes) + 0.04 * np.eye(self.size)
+        )
+        return [(np.arange(self.size), np.linalg.inv(lower))]
 
 
 def _bend(priors: Resolved) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 
 from ssdmm.inference.comparison.evidence import at_peak
 from ssdmm.inference.fit import find
-from ssdmm.inference.modes.search import SEARCH_ROWS
 from ssdmm.inference.settings import Settings
 from ssdmm.models.families import Structure
 from ssdmm.models.target import Target
@@ -16,8 +15,7 @@ from ssdmm.models.target import Target
 # A richer structure must lead by this many nats: a Bayes factor of 20, which Kass and Raftery,
 # "Bayes factors", call strong evidence.
 MARGIN = 3.0
-# One start for each of the search's views.
-_RESTARTS = 4
+_RESTARTS = 3  # For each correlation; every structure also starts where the others ended.
 # Numbers of components are tried until so many in a row have not raised the evidence.
 _PAST_THE_PEAK = 2
 
@@ -92,8 +90,7 @@ def _compare(
         same = [
             own[1] for other, own in found.items() if other.correlation == structure.correlation
         ]
-        few = targets and len(targets[leader()].sample) > SEARCH_ROWS
-        restarts = 0 if same else min(2 if few else _RESTARTS, settings.restarts)
+        restarts = 0 if same else min(_RESTARTS, settings.restarts)
         attempt(structure, restarts, [*same, found[leader()][1]] if found else [])
     best = leader()
     for structure in [s for s in found if s != best and (found[s][1] != found[best][1]).any()]:

@@ -16,8 +16,11 @@ import numpy as np
 from ssdmm.inference.modes.curvature import Root
 from ssdmm.models.kernels.blocks import Blocks, add_left, add_right
 from ssdmm.models.kernels.compiled import inner, jit, normalise_logs
-from ssdmm.models.kernels.memory import Handle, Integers, Matrix, Vector, call, view
+from ssdmm.models.kernels.memory import Cube, Handle, Integers, Matrix, Vector, call, view
 from ssdmm.models.target import Target
+
+# The shares follow Student densities, so that far from every mode none takes all abruptly.
+_DOF = 20.0
 
 
 class Warped(NamedTuple):
@@ -28,9 +31,9 @@ class Warped(NamedTuple):
     blocks: Blocks
     centre: Matrix  # (mode, coordinate)
     root: Matrix  # (mode, entry of the blocks)
-    inverse: Matrix
     log_det: Vector  # (mode,)
-    log_mass: Vector  # (mode,); the estimated share of the posterior
+    axes: Cube  # (mode, axis, coordinate); the few that tell modes apart, in that mode's SDs
+    log_height: Vector  # (mode,); its estimated mass over its volume on those axes
     recorded: Integers  # one count of draws, for a progress bar
 
 
@@ -44,11 +47,39 @@ class Atlas:
         self.roots, self.inverses = map(list, zip(*map(_symmetric, roots), strict=True))
         self.log_det = np.array([root.log_det for root in roots])
         self.log_mass = log_mass - np.logaddexp.reduce(log_mass)
-        root, inverse = (
-            np.array([one.flat for one in each]) for each in (self.roots, self.inverses)
+        flat, (axes, log_volume) = np.array([root.flat for root in self.roots]), self._separating()
+        arrays = (
+            centres,
+            flat,
+            self.log_det,
+            axes,
+            self.log_mass - log_volume,
+            np.zeros(1, np.int64),
         )
-        arrays = centres, root, inverse, self.log_det, self.log_mass, np.zeros(1, np.int64)
         self.handle = Handle(Warped(*target.native, roots[0].shape, *arrays))
+
+    def _separating(self) -> tuple[np.ndarray, np.ndarray]:
+        """Fisher's discriminant axes between the modes, standardised for each, and their volumes.
+
+        Any shares give exact draws. Those from a few axes cost little, and carry none of the noise
+        of the hundreds of directions in which the modes do not differ.
+        """
+        gaps, size = self.centre[1:] - self.centre[0], self.centre.shape[1]
+        if not len(gaps):
+            return np.zeros((1, 0, size)), np.zeros(1)
+        directions = np.empty(gaps.shape)
+        for b, (places, block) in enumerate(self.roots[0].blocks):
+            own = [root.blocks[b][1] for root in self.roots]
+            if block.ndim == 1:
+                directions[:, places] = gaps[:, places] / sum(root**2 for root in own)
+            else:
+                directions[:, places] = np.linalg.solve(
+                    sum(r.T @ r for r in own), gaps[:, places].T
+                ).T
+        directions = np.linalg.qr(directions.T)[0].T
+        spreads = [root.transposed().times(directions) for root in self.roots]
+        lower = np.array([np.linalg.qr(spread.T, "r").T for spread in spreads])
+        return np.linalg.solve(lower, directions), np.linalg.slogdet(lower)[1]
 
     def __len__(self) -> int:
         return len(self.centre)
@@ -56,8 +87,7 @@ class Atlas:
     @property
     def seconds(self) -> float:
         """About how long a gradient of ``q`` takes."""
-        products = 2 + 2 * len(self) * (len(self) > 1)
-        return len(self) * (self.target.seconds + products * len(self.roots[0].flat) / 4e9)
+        return len(self) * (self.target.seconds + len(self.roots[0].flat) / 2e9)
 
     def place(self, z: np.ndarray, mode: int) -> np.ndarray:
         """Positions from standard coordinates."""
@@ -127,22 +157,24 @@ def _symmetric(root: Root) -> tuple[Root, Root]:
 
 
 @inner
-def _log_shares(atlas: Warped, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """``log r_m(x)`` from Student densities, with ``x`` in each chart and the densities' slopes."""
-    modes, size = atlas.centre.shape
-    logs, slopes = np.empty(modes), np.empty(modes)
-    standard, offset = np.zeros((modes, size)), np.empty(size)
+def _log_shares(atlas: Warped, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``log r_m(x)``, and the slopes of the log densities that they are the shares of."""
+    modes, axes, size = atlas.axes.shape
+    logs, slopes = np.empty(modes), np.zeros((modes, size))
     for m in range(modes):
+        spread = _DOF
+        for i in range(axes):
+            along = 0.0
+            for j in range(size):
+                along += atlas.axes[m, i, j] * (x[j] - atlas.centre[m, j])
+            spread += along * along
+            for j in range(size):
+                slopes[m, j] += along * atlas.axes[m, i, j]
+        logs[m] = atlas.log_height[m] - 0.5 * (_DOF + axes) * math.log(spread)
         for j in range(size):
-            offset[j] = x[j] - atlas.centre[m, j]
-        add_left(atlas.blocks, offset, atlas.inverse[m], standard[m])
-        spread = float(size)
-        for j in range(size):
-            spread += standard[m, j] ** 2
-        logs[m] = atlas.log_mass[m] - atlas.log_det[m] - size * math.log(spread)
-        slopes[m] = -2.0 * size / spread
+            slopes[m, j] *= -(_DOF + axes) / spread
     normalise_logs(logs, modes)
-    return logs, standard, slopes
+    return logs, slopes
 
 
 @jit
@@ -168,12 +200,12 @@ def warped(
         heights[m] = call(atlas.function, atlas.data, x, gradient)
         terms[m] = heights[m] + atlas.log_det[m]
         if modes > 1:
-            logs, standard, slopes = _log_shares(atlas, x)
+            logs, slopes = _log_shares(atlas, x)
             terms[m] += logs[m]
             for other in range(modes):
-                scale = ((other == m) - math.exp(logs[other])) * slopes[other]
-                if abs(scale) > 1e-14:
-                    add_right(atlas.blocks, atlas.inverse[other], standard[other], scale, gradient)
+                scale = (other == m) - math.exp(logs[other])
+                for j in range(size):
+                    gradient[j] += scale * slopes[other, j]
         add_right(atlas.blocks, atlas.root[m], gradient, 1.0, pulls[m])
         terms[m] = terms[m] if math.isfinite(terms[m]) else -np.inf
         top = max(top, terms[m])

@@ -52,6 +52,10 @@ class Root:
             out[..., places] = own @ root if root.ndim == 2 else own * root
         return out
 
+    def transposed(self) -> "Root":
+        """Its transpose."""
+        return Root([(places, root.T) for places, root in self.blocks])
+
     def scaled(self, factor: float) -> "Root":
         """The root with every SD multiplied."""
         return Root([(places, factor * root) for places, root in self.blocks])

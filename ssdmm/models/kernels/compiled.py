@@ -20,7 +20,9 @@ OPTIONS: Any = {
     "error_model": "numpy",
 }
 
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+# Every file whose compiled functions are called from another file.
+_CALLED = ("models/kernels/*.py", "inference/modes/atlas.py")
+_SOURCES = sorted(path for name in _CALLED for path in Path(__file__).parents[2].glob(name))
 _DIGEST = "_" + hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
 
 _LN2 = math.log(2.0)
