@@ -10,7 +10,7 @@ from .estimators.occlusion import occlusion_map as occlusion_map
 from .estimators.reduction import Reduction as Reduction
 from .estimators.sgs import SGSClassifier as SGSClassifier
 from .estimators.simplex import SimplexMap as SimplexMap
-from .inference.gibbs import GibbsStep as GibbsStep
+from .inference.samplers.gibbs_step import GibbsStep as GibbsStep
 from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet
 from .models.priors import Priors as Priors
 from .storage import load as load

@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
 
 # Shares rounded to two decimals can miss one by this much for each part; they are closed again.
-_ROUNDING = 0.005
+ROUNDING = 0.005
 
 
 def log_ratio_density(shifted: Any, alpha: Any, a: Any, present: Any = 1) -> TensorVariable:
@@ -27,7 +27,7 @@ def log_ratio_density(shifted: Any, alpha: Any, a: Any, present: Any = 1) -> Ten
 def closed_logs(value: Any) -> tuple[TensorVariable, TensorVariable]:
     """The logarithms of shares closed again, and whether they were shares but for rounding."""
     total = value.sum(-1)
-    inside = pt.all(value > 0, axis=-1) & (pt.abs(total - 1) <= _ROUNDING * value.shape[-1])
+    inside = pt.all(value > 0, axis=-1) & (pt.abs(total - 1) <= ROUNDING * value.shape[-1])
     return pt.log(pt.where(inside[..., None], value / total[..., None], 1.0)), inside
 
 

@@ -1,33 +1,26 @@
 """The Gibbs and random-walk Metropolis-Hastings sampler, as a step that ``pm.sample`` drives."""
 
-from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
-from pymc.step_methods.compound import BlockedStep, StepMethodState
-from pymc.step_methods.state import dataclass_state
-from pymc.util import get_random_generator
 
-from ssdmm.inference.gibbs_reader import Point, Reader
-from ssdmm.inference.gibbs_tuning import Proposal, is_due
-from ssdmm.inference.gibbs_updates import draw_allocations, draw_weights, update_component
-from ssdmm.models.families.base import Conjugate, Linked
+from ssdmm.errors import InputError
+from ssdmm.inference.samplers.gibbs import Sweeper
+from ssdmm.inference.samplers.pymc_adapter import Conditional, Point, Reader, Step
+from ssdmm.models.distribution import ROUNDING
 from ssdmm.models.maps import close_logs
+from ssdmm.models.model import Model
+from ssdmm.models.presence import Presence
+from ssdmm.models.sample import Sample
 from ssdmm.models.target import Target
+from ssdmm.models.weights import Weights
 
-_SIMPLEXES = ("weights", "lam")
-
-
-@dataclass_state
-class GibbsState(StepMethodState):
-    tune: bool
-    iteration: int
-    warm_up: int
-    proposals: list[Proposal] = field(default_factory=list)
+# No pilot run has measured the clusters, so the floor that steadies the proposals stays slight.
+_VARIANCE = 1e-6
 
 
-class GibbsStep(BlockedStep):
+class GibbsStep(Step):
     """Updates a mixture of shifted-scaled Dirichlet distributions inside a PyMC model.
 
     Each sweep draws the rows' allocations, then the weights from their Dirichlet conditional,
@@ -40,7 +33,7 @@ class GibbsStep(BlockedStep):
     Parameters
     ----------
     observed : TensorVariable, optional
-        The observed ``pm.Mixture``. It can be left out where the model has only one.
+        The observed ``SSDMixture`` or ``pm.Mixture``. It can be left out where there is only one.
     steps : int, optional
         Random-walk steps for each component in a sweep; by default four for each coordinate.
     sweeps : int, default 1
@@ -54,7 +47,6 @@ class GibbsStep(BlockedStep):
         "walk_scale": (object, []),
         "occupied": (int, []),
     }
-    _state_class = GibbsState
 
     def __init__(
         self,
@@ -65,86 +57,64 @@ class GibbsStep(BlockedStep):
         model: pm.Model | None = None,
         rng: Any = None,
     ) -> None:
+        for name, count in (("steps", 1 if steps is None else steps), ("sweeps", sweeps)):
+            if not isinstance(count, int | np.integer) or count < 1:
+                raise InputError(f"{name} must be a whole number, at least 1, but is {count!r}.")
         model = pm.modelcontext(model)
-        self.read, variables, self.rest = self._connect(model, observed)
-        self.names = {role: model.rvs_to_values[rv].name for role, rv in variables.items()}
-        self.vars = [model.rvs_to_values[rv] for rv in variables.values()]
-        self.steps, self.sweeps = steps, sweeps
-        self.setup_chain(get_random_generator(rng), self.default_tune_steps, 0)
+        self.reader, self.steps, self.sweeps = Reader(model, observed), steps, sweeps
+        self.vars, self.names = self.reader.value_vars, self.reader.names
+        self._last: tuple[Conditional, Target] | None = None
+        self._target(model.initial_point())  # Refuses at once what it cannot take.
+        self.setup_chain(np.random.default_rng(rng), self.default_tune_steps, 0)
 
-    def _connect(self, model: pm.Model, observed: Any) -> tuple[Any, dict[str, Any], Any]:
-        reader = Reader(model, observed)
-        return reader, reader.variables, reader.rest
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}  # A target holds addresses of this process.
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.tune, self.iteration, self.warm_up = tune > 0, 0, tune
-        self.proposals: list[Proposal] = []
+        self.tune = tune > 0
+        self.sweeper = Sweeper(tune * self.sweeps, self.steps, "weights" in self.names)
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        target, given = self.read(point)
-        linked = from_values({role: point[name] for role, name in self.names.items()})
-        log_weights, theta = linked.get("weights", given), target.family.pack(linked)
+        target, rest = self._target(point), self.reader.rest
+        equal = {"weights": np.zeros(target.components)}
+        position = target.model.pack(equal | self.reader.linked(point))
         for _ in range(self.sweeps):
-            log_weights, theta = self._before_sweep(target, log_weights, theta)
-            labels = draw_allocations(target, log_weights, theta, self.rng)
-            counts = np.bincount(labels, minlength=len(theta))
-            new_weights = log_weights
-            if "weights" in self.names:
-                new_weights = draw_weights(target.concentration, counts, self.rng)
-            new_theta, acceptance = self._update_components(target, labels, theta)
-            moved = point | self._values(target, new_weights, new_theta)
+            new, counts, acceptance = self.sweeper.sweep(target, position, self.tune, self.rng)
+            moved = point | self.reader.values(target.model.unpack(new))
             # Given the allocations the update is reversible, so one test accounts for any other
             # terms of the model that hold these variables.
-            if not self.rest or self.rest(moved) > self.rest(point) - self.rng.exponential():
-                point, log_weights, theta = moved, new_weights, new_theta
-            self.iteration += 1
-        scale = np.exp([proposal.log_scale for proposal in self.proposals])
+            if not rest or rest(moved) > rest(point) - self.rng.exponential():
+                point, position = moved, new
+        scale = np.exp([proposal.log_scale for proposal in self.sweeper.proposals])
         occupied = np.count_nonzero(counts)
         return point, [{"walk_acceptance": acceptance, "walk_scale": scale, "occupied": occupied}]
 
-    def _before_sweep(
-        self, target: Target, log_weights: np.ndarray, theta: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return log_weights, theta
+    def _target(self, point: Point) -> Target:
+        """The posterior given the other variables, and the data that the model holds now."""
+        given, last = self.reader(point), self._last
+        if last is None or not given.same_but_for_weights(last[0]):
+            same_rows = last is not None and np.array_equal(given.rows, last[0].rows)
+            sample = last[1].sample if last and same_rows else _sample(given.rows)
+            last = self._last = given, Target(self._model(given), sample)
+        if given.weights is None:
+            return last[1]
+        with np.errstate(divide="ignore"):
+            logs = np.log(given.weights)
+        return last[1].tilted(np.broadcast_to(logs, (len(given.rows), logs.shape[-1])))
 
-    def _update_components(
-        self, target: Target, labels: np.ndarray, theta: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        size, walks = theta.shape[1], not isinstance(target.family, Conjugate)
-        self.proposals = self.proposals or [Proposal(0.1 * np.eye(size * walks)) for _ in theta]
-        steps, warm_up = self.steps or default_steps(size), self.warm_up * self.sweeps
-        due = self.iteration == 0 or (self.tune and is_due(self.iteration, warm_up))
-        theta, acceptance = theta.copy(), np.empty(len(theta))
-        for k, proposal in enumerate(self.proposals):
-            members, root = np.flatnonzero(labels == k), proposal.root
-            if walks:
-                if due:
-                    proposal.measure(target, k, labels == k, theta[k])
-                root = proposal.step(len(members))
-            theta[k], acceptance[k] = update_component(
-                target, k, members, theta[k], root, steps, self.rng
-            )
-            if self.tune and np.isfinite(acceptance[k]):
-                proposal.adapt(acceptance[k], theta[k], keep=self.iteration > warm_up // 4)
-        return theta, acceptance
-
-    def _values(self, target: Target, log_weights: np.ndarray, theta: np.ndarray) -> Point:
-        linked = {"weights": log_weights, **target.family.unpack(theta)}
-        for role in self.names.keys() & _SIMPLEXES:
-            linked[role] = (linked[role] - linked[role].mean(-1, keepdims=True))[..., :-1]
-        return {name: np.ascontiguousarray(linked[role]) for role, name in self.names.items()}
+    def _model(self, given: Conditional) -> Model:
+        family, stated = self.reader.family, {"weights": 1.0} | given.priors
+        priors = Weights(family.components).resolve(stated) | family.resolve(stated)
+        variance = np.full(family.columns, _VARIANCE)
+        return Model(family, Presence(family.components), (), priors, variance)
 
 
-def default_steps(size: int) -> int:
-    """Random-walk steps a sweep, for a component of ``size`` coordinates."""
-    return min(4 * size, 200)
-
-
-def from_values(values: Point) -> Linked:
-    """From PyMC's transformed values to the link scale; only the simplexes differ."""
-    linked = dict(values)
-    for role in values.keys() & _SIMPLEXES:
-        head = values[role]
-        linked[role] = close_logs(np.concatenate([head, -head.sum(-1, keepdims=True)], axis=-1))
-    return linked
+def _sample(rows: np.ndarray) -> Sample:
+    shares = (rows > 0).all(1) & (np.abs(rows.sum(1) - 1) <= ROUNDING * rows.shape[1])
+    if not shares.all():
+        raise InputError(
+            f"GibbsStep needs shares above 0 that sum to 1, and row {shares.argmin()} is "
+            f"{rows[shares.argmin()]}. ssdmm.Mixture takes zeros, blanks and any totals."
+        )
+    return Sample(close_logs(np.log(rows)))

@@ -1,129 +1,170 @@
-"""Reading a mixture's rows, priors and surroundings from a user's PyMC model."""
+"""All that ssdmm needs of PyMC's internals: a step's state, and reading a mixture from a graph."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV
-from pytensor.graph.traversal import ancestors
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.step_methods.state import dataclass_state
+from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.shape import Shape, Shape_i
 
 from ssdmm.errors import InputError
+from ssdmm.inference.samplers.gibbs import Sweeper
 from ssdmm.models.distribution import ShiftedScaledDirichletRV
 from ssdmm.models.families import Dirichlet, ScaledDirichlet, ShiftedScaled
-from ssdmm.models.priors import Resolved
-from ssdmm.models.target import Target
+from ssdmm.models.maps import close_logs
+from ssdmm.models.priors import Linked
 
 type Point = dict[str, np.ndarray]
 
 _FAMILIES = {family.free: family for family in (ShiftedScaled, ScaledDirichlet, Dirichlet)}
 _LAWS = {"weights": "dirichlet", "alpha": "gamma", "lam": "dirichlet", "a": "gamma"}
-_LINKS = {"gamma": "log", "dirichlet": "simplex"}
+_TRANSFORMS = {"gamma": "log", "dirichlet": "simplex"}
+
+
+@dataclass_state
+class _State(StepMethodState):
+    tune: bool
+    sweeper: Sweeper
+
+
+class Step(BlockedStep):
+    """A step method whose ``tune`` and ``sweeper`` PyMC saves and restores."""
+
+    _state_class = _State
+
+
+class Conditional(NamedTuple):
+    """What the step holds fixed in a sweep."""
+
+    rows: np.ndarray
+    priors: dict[str, np.ndarray]  # As ``Priors`` takes them.
+    weights: np.ndarray | None  # Unless they are the step's to draw.
+
+    def same_but_for_weights(self, other: "Conditional") -> bool:
+        """Whether the rows and the priors are those of another."""
+        pairs = zip(self.priors.values(), other.priors.values(), strict=True)
+        return all(np.array_equal(*pair) for pair in (*pairs, (self.rows, other.rows)))
 
 
 class Reader:
-    """The Gibbs step's view of a model that holds a shifted-scaled Dirichlet ``pm.Mixture``.
+    """The Gibbs step's view of a model that holds a mixture of shifted-scaled Dirichlets.
 
     Attributes:
-        variables: The random variables that the step updates, by their role in the mixture.
-        rest: The log density of everything else that depends on them, if anything does.
+        value_vars, names: The variables that the step updates, and their names by role.
+        family: The components.
+        rest: The log density of everything else that depends on those variables, if anything does.
     """
 
     def __init__(self, model: pm.Model, observed: Any) -> None:
-        mixtures = [rv for rv in model.observed_RVs if _is_mixture(rv)]
-        if observed is None and len(mixtures) == 1:
-            observed = mixtures[0]
-        if observed not in mixtures:
-            raise InputError(
-                "GibbsStep needs an observed pm.Mixture of one ShiftedScaledDirichlet.dist, with "
-                "components on its first axis. Where the model has several, pass the one to update."
-            )
-        _, weights, components = observed.owner.inputs
-        roles = map(_unwrap, (weights, *components.owner.op.dist_params(components.owner)))
-        tensors = dict(zip(_LAWS, roles, strict=True))
-        self.variables = {
-            role: rv for role, rv in tensors.items() if _has_law(model, rv, _LAWS[role])
-        }
+        observed, tensors = _find(model, observed)
+        own = {role: rv for role, rv in tensors.items() if _has_law(model, rv, _LAWS[role])}
         if tensors["weights"].ndim != 1:
-            self.variables.pop("weights", None)
-        free = tuple(role for role in self.variables if role != "weights")
-        pinned = [tensors[role] for role in ("lam", "a") if role not in free]
-        if free not in _FAMILIES or _depends(pinned, model.free_RVs):
-            raise _unsupported()
+            own.pop("weights", None)
+        free = tuple(role for role in own if role != "weights")
+        if "alpha" not in free:
+            raise _unsupported("alpha is no pm.Gamma variable with the default transform")
+        for role in sorted({"lam", "a"} - set(free)):
+            if _depends([tensors[role]], model.free_RVs):
+                law = _LAWS[role].title()
+                raise _unsupported(f"{role} is no pm.{law} variable with the default transform")
+        if free not in _FAMILIES:
+            raise _unsupported("a is free while lam is pinned")
 
-        inputs = {"rows": model.rvs_to_values[observed]} | {
-            role: tensor for role, tensor in tensors.items() if role not in self.variables
+        inputs = {"rows": [model.rvs_to_values[observed]]} | {
+            role: rv.owner.op.dist_params(rv.owner) if role in own else [rv]
+            for role, rv in tensors.items()
         }
-        for role, rv in self.variables.items():
-            for at, argument in enumerate(rv.owner.op.dist_params(rv.owner)):
-                inputs[f"{role}{at}"] = argument
-        if _depends(list(inputs.values()), list(self.variables.values())):
-            raise _unsupported()
-        self._names, self._inputs = list(inputs), _compile(model, list(inputs.values()))
-        self._varies = _depends(list(inputs.values()), model.free_RVs)
+        for role, arguments in inputs.items():
+            if _depends(arguments, own.values()):
+                what = f"the prior on {role}" if role in own else role
+                raise _unsupported(f"{what} depends on another variable that the step updates")
+        self._roles = [role for role, arguments in inputs.items() for _ in arguments]
+        self._inputs = _compile(model, [each for group in inputs.values() for each in group])
+        self.value_vars = [model.rvs_to_values[rv] for rv in own.values()]
+        self.names = {role: model.rvs_to_values[rv].name for role, rv in own.items()}
+        self.rest = _rest(model, observed, list(own.values()))
 
-        others = [
-            term
-            for term in model.basic_RVs + model.potentials
-            if term is not observed and term not in self.variables.values()
-            if _depends(term.owner.inputs, list(self.variables.values()), model.basic_RVs)
-        ]
-        self.rest = None
-        if others:
-            self.rest = model.compile_fn(
-                model.logp(others), inputs=model.value_vars, on_unused_input="ignore"
-            )
+        linked = self.linked(model.initial_point())
+        if linked["alpha"].ndim != 2:
+            raise _unsupported("alpha does not have one row for each component")
+        self.family = _FAMILIES[free](*linked["alpha"].shape[::-1])
+        for role, law in self.family.parameters.items():
+            if linked[role].shape != law.shape:
+                raise _unsupported(f"{role} has the shape {linked[role].shape}, not {law.shape}")
 
-        point = model.initial_point()
-        given = dict(zip(self._names, self._inputs(point), strict=True))
-        parts = given["rows"].shape[-1]
-        self._components = given["weights0" if "weights" in self.variables else "weights"].shape[-1]
-        self.family = _FAMILIES[free](parts)
-        sizes = [point[model.rvs_to_values[self.variables[role]].name].shape for role in free]
-        wanted = [(self._components, parts), (self._components, parts - 1), (self._components,)]
-        if (
-            sizes != wanted[: len(free)]
-            or np.ptp(given.get("lam", 0))
-            or np.any(given.get("a", 1) != 1)
-        ):
-            raise _unsupported()
-        self._last = self._build(given)
+    def __call__(self, point: Point) -> Conditional:
+        """The rows, priors and weights at a point, from the data that the model holds now."""
+        given: dict[str, list[np.ndarray]] = {}
+        for role, array in zip(self._roles, self._inputs(point), strict=True):
+            given.setdefault(role, []).append(np.array(array, float))
+        priors = {}
+        for role in self.names:
+            first, *scale = given.pop(role)  # PyTensor's Gamma takes a scale, and ours a rate.
+            priors[role] = np.stack(np.broadcast_arrays(first, 1 / scale[0])) if scale else first
+        if "lam" in given and np.ptp(given["lam"][0], axis=-1).any():
+            raise _unsupported("lam is pinned at unequal shares")
+        if "a" in given and (given["a"][0] != 1).any():
+            raise _unsupported("a is pinned at a value other than 1")
+        weights = given["weights"][0] if "weights" in given else None
+        if weights is not None and weights.shape[-1] != self.family.components:
+            raise _unsupported("alpha does not have one row for each component")
+        return Conditional(given["rows"][0], priors, weights)
 
-    def __call__(self, point: Point) -> tuple[Target, np.ndarray | None]:
-        """The conditional target at a point, and the log weights if the step does not own them."""
-        if self._varies:
-            self._last = self._build(dict(zip(self._names, self._inputs(point), strict=True)))
-        return self._last
+    def linked(self, point: Point) -> Linked:
+        """The step's variables on their link scales; only the simplexes differ from PyMC's."""
+        linked = {role: np.asarray(point[name], float) for role, name in self.names.items()}
+        for role, head in linked.items():
+            if _LAWS[role] == "dirichlet":
+                linked[role] = close_logs(np.append(head, -head.sum(-1, keepdims=True), axis=-1))
+        return linked
 
-    def _build(self, given: Point) -> tuple[Target, np.ndarray | None]:
-        concentration = given.get("weights0", np.ones(self._components))
-        priors: Resolved = {"weights": (concentration.astype(float),)}
-        for role, law in self.family.variables.items():
-            # PyTensor's Gamma takes a scale, where the kernel takes a rate.
-            first = given[f"{role}0"]
-            prior = (first, 1 / given[f"{role}1"]) if law.law == "Gamma" else first
-            priors[role] = law.resolve(role, prior, self._components)
-        values = np.log(np.asarray(given["rows"], float))
-        target = Target(self.family, priors, values, np.full(self.family.columns, 1e-6))
-        with np.errstate(divide="ignore"):
-            return target, np.log(given["weights"]) if "weights" in given else None
+    def values(self, linked: Linked) -> Point:
+        """The inverse of ``linked``."""
+        point = {}
+        for role, name in self.names.items():
+            array = linked[role]
+            if _LAWS[role] == "dirichlet":
+                array = (array - array.mean(-1, keepdims=True))[..., :-1]
+            point[name] = np.ascontiguousarray(array)
+        return point
 
 
-def _unsupported() -> InputError:
+def _unsupported(reason: str) -> InputError:
     return InputError(
-        "GibbsStep updates alpha (pm.Gamma, components by parts), lam (pm.Dirichlet, the same "
-        "shape) and a (pm.Gamma, one a component), with their default transforms and with priors "
-        "that do not depend on each other. a may be pinned at 1, and then lam at equal shares. "
-        "Sample other models with NUTS."
+        f"GibbsStep cannot take this model: {reason}. It updates alpha (pm.Gamma, components by "
+        "parts), lam (pm.Dirichlet, the same shape) and a (pm.Gamma, one a component). a may be "
+        "pinned at 1, and then lam at equal shares. Sample other models with NUTS."
     )
 
 
-def _is_mixture(rv: Any) -> bool:
+def _find(model: pm.Model, observed: Any) -> tuple[Any, dict[str, Any]]:
+    """The observed mixture, and the tensor in each role."""
+    mixtures = {rv: found for rv in model.observed_RVs if (found := _parameters(rv))}
+    if observed is None and len(mixtures) == 1:
+        (observed,) = mixtures
+    if observed not in mixtures:
+        raise InputError(
+            "GibbsStep needs an observed SSDMixture, or a pm.Mixture of one "
+            "ShiftedScaledDirichlet.dist with components on its first axis. Where the model has "
+            "several, pass the one to update. Sample other models with NUTS."
+        )
+    return observed, dict(zip(_LAWS, map(_unwrap, mixtures[observed]), strict=True))
+
+
+def _parameters(rv: Any) -> list[Any]:
+    """The weights, alpha, lam and a of a mixture over rows; nothing for any other variable."""
     if not isinstance(rv.owner.op, MixtureRV) or len(rv.owner.inputs) != 3 or rv.ndim != 2:
-        return False
-    return isinstance(rv.owner.inputs[2].owner.op, ShiftedScaledDirichletRV)
+        return []
+    _, weights, components = rv.owner.inputs
+    if not isinstance(components.owner.op, ShiftedScaledDirichletRV):
+        return []
+    return [weights, *components.owner.op.dist_params(components.owner)]
 
 
 def _unwrap(tensor: Any) -> Any:
@@ -138,11 +179,28 @@ def _unwrap(tensor: Any) -> Any:
 def _has_law(model: pm.Model, rv: Any, law: str) -> bool:
     if rv not in model.free_RVs or rv.owner.op.name != law:
         return False
-    return getattr(model.rvs_to_transforms[rv], "name", None) == _LINKS[law]
+    return getattr(model.rvs_to_transforms[rv], "name", None) == _TRANSFORMS[law]
 
 
-def _depends(tensors: list[Any], on: list[Any], blockers: list[Any] | None = None) -> bool:
-    return not set(on).isdisjoint(ancestors(tensors, blockers=blockers))
+def _depends(tensors: Iterable[Any], on: Iterable[Any], blockers: Iterable[Any] = ()) -> bool:
+    """Whether any of the tensors holds the value, not just the shape, of any of ``on``."""
+    ends = set(blockers)
+
+    def inputs(tensor: Any) -> list[Any]:
+        if not tensor.owner or tensor in ends or isinstance(tensor.owner.op, Shape | Shape_i):
+            return []
+        return tensor.owner.inputs
+
+    return not set(on).isdisjoint(walk(tensors, inputs))
+
+
+def _rest(model: pm.Model, observed: Any, own: list[Any]) -> Callable[[Point], float] | None:
+    others = [rv for rv in model.basic_RVs if rv is not observed and rv not in own]
+    terms = [rv for rv in others if _depends(rv.owner.inputs, own, model.basic_RVs)]
+    terms += [term for term in model.potentials if _depends([term], own, model.basic_RVs)]
+    if not terms:
+        return None
+    return model.compile_fn(model.logp(terms), inputs=model.value_vars, on_unused_input="ignore")
 
 
 def _compile(model: pm.Model, tensors: list[Any]) -> Callable[[Point], list[np.ndarray]]:
