@@ -50,13 +50,7 @@ class Coding:
                 "effect cannot be learned. Take it out of the formula."
             )
         if factor.kind == "levels" or (factor.kind == "any" and not _holds_numbers(values)):
-            ordered = values.drop_duplicates()
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                ordered = ordered.sort_values()
-            else:
-                ordered = _texts(ordered).sort_values()
-                ordered = ordered.sort_values(key=_as_numbers, kind="stable")
-            return cls(name, expression, "levels", tuple(dict.fromkeys(_texts(ordered))), contrast)
+            return cls(name, expression, "levels", in_order(values), contrast)
         numbers = _numbers(values, name)
         if factor.kind == "spline":
             degree = min(factor.degree, factor.df)
@@ -190,6 +184,14 @@ class Covariate(NamedTuple):
     kind: str
     levels: tuple[str, ...] = ()
 
+    def read(self, name: str, frame: pd.DataFrame) -> pd.Series:
+        """The column of this name, as numbers or as text that spells known levels as they are."""
+        values = _column(name, frame)
+        if self.kind == "number":
+            return pd.Series(_numbers(values, name), frame.index)
+        codes = _codes(self.levels, texts := _texts(values))
+        return texts.where(codes < 0, np.array([*self.levels, ""], object)[codes])
+
 
 def covariates_of(designs: Iterable[Design]) -> dict[str, Covariate]:
     """What the designs need. A column with several uses is of the kind that allows the least."""
@@ -206,6 +208,16 @@ def covariates_of(designs: Iterable[Design]) -> dict[str, Covariate]:
                 uses += [(name, use) for name in columns_in(each)]
     strictness = ("group", "number", "category").index
     return dict(sorted(uses, key=lambda pair: (strictness(pair[1].kind), len(pair[1].levels))))
+
+
+def in_order(values: pd.Series) -> tuple[str, ...]:
+    """The distinct values as levels: in a categorical's own order, or numbers and then words."""
+    distinct = values.drop_duplicates()
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        ordered = _texts(distinct.sort_values())
+    else:
+        ordered = _texts(distinct).sort_values().sort_values(key=_as_numbers, kind="stable")
+    return tuple(dict.fromkeys(ordered))
 
 
 def _products(terms: tuple[tuple[Coding, ...], ...], frame: pd.DataFrame) -> np.ndarray:

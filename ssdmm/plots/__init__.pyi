@@ -8,6 +8,8 @@ from .networks import plot_kernels as plot_kernels
 from .networks import plot_occlusion as plot_occlusion
 from .networks import plot_training as plot_training
 from .predictive import plot_predictive as plot_predictive
+from .regression import plot_along as plot_along
+from .regression import plot_effects as plot_effects
 from .results import plot_calibration as plot_calibration
 from .results import plot_confusion as plot_confusion
 from .results import plot_roc as plot_roc

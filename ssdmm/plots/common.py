@@ -30,6 +30,14 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def stripe(ax: Axes, names: Sequence[str]) -> None:
+    """Give each name a line of the axes, from the top down, with every other one shaded."""
+    for place in range(0, len(names), 2):
+        ax.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
+    ax.set_yticks(range(len(names)), map(literal, names))
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
 def fitted_columns(mixture: "Mixture") -> list[str]:
     """Return the columns that a mixture was fitted to, refusing anything but a fitted mixture."""
     if not hasattr(mixture, "profiles") or not hasattr(mixture, "columns_"):
@@ -40,6 +48,41 @@ def fitted_columns(mixture: "Mixture") -> list[str]:
 def is_composition(mixture: "Mixture") -> bool:
     """Tell whether the mixture's rows are parts of a whole."""
     return mixture.embed in COMPOSITIONAL
+
+
+def rows_to_draw(mixture: "Mixture", X: Any, covariates: Any) -> tuple[Any, pd.DataFrame | None]:
+    """Return the rows, by default the training rows, and their covariates in the same order."""
+    columns = fitted_columns(mixture)
+    if X is None:
+        if covariates is not None:
+            raise InputError("There are covariates, but no rows. Give X too, or neither.")
+        table = mixture._training("A plot without X")
+        X = pd.DataFrame(table.values, table.rows, columns)
+        covariates = table.covariates
+        X = X if hasattr(mixture, "feature_names_in_") else table.values
+    if isinstance(X, pd.DataFrame) and set(columns) <= set(X.columns):
+        X = X[columns]
+    if covariates is None and not mixture.covariates_:
+        return X, None
+    frame = as_fitted(mixture, mixture._read(X, covariates).frame)
+    return X, frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
+
+
+def as_fitted(mixture: "Mixture", frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the covariates that a mixture needs, with names and levels spelled as it does."""
+    uses = mixture.covariates_.items()
+    return pd.DataFrame({name: use.read(name, frame) for name, use in uses}, frame.index)
+
+
+def simulated(
+    mixture: "Mixture", count: int, covariates: pd.DataFrame | None, prior: bool = False
+) -> pd.DataFrame:
+    """Return rows drawn from the model, at each row of the covariates equally often."""
+    if covariates is not None:
+        order = np.random.default_rng(0).permutation(len(covariates))
+        covariates = covariates.iloc[np.resize(order, count)]
+    draw = mixture.sample_prior if prior else mixture.sample
+    return named_rows(mixture, draw(count, covariates=covariates)[0])
 
 
 def named_rows(mixture: "Mixture", X: Any) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 
 from ssdmm.errors import InputError
 from ssdmm.plots.common import (
@@ -14,11 +15,14 @@ from ssdmm.plots.common import (
     colour,
     fitted_columns,
     is_composition,
-    literal,
+    rows_to_draw,
+    stripe,
 )
 
 if TYPE_CHECKING:
     from ssdmm.estimators.mixture import Mixture
+
+_NOTE_INCHES = 0.95  # The width of "present in 100%".
 
 
 def plot_profiles(
@@ -26,58 +30,85 @@ def plot_profiles(
     parts: Sequence[str] | None = None,
     prob: float = 0.9,
     ax: Axes | None = None,
+    *,
+    covariates: Any = None,
 ) -> Axes:
     """Draw each component's typical row with credible intervals, for at most 30 parts.
 
-    Shares of very different sizes are shown as multiples of each part's geometric mean, and features that
-    are no composition in standard deviations from their means.
+    Shares of very different sizes are shown as multiples of each part's geometric mean, and
+    features that are no composition in standard deviations from their means. A part that can be
+    zero has its chance of being present beside it. A regression is drawn at its mean covariates,
+    or at one row of ``covariates``.
     """
     columns = fitted_columns(mixture)
     census = mixture.census_
     usual, spread = pd.Series(census.usual, columns), pd.Series(census.spread, columns)
-    parts = chosen_parts(usual.to_frame().T, parts, 30)
-    table = mixture.profiles(prob).set_index(["component", "part"])
-    components, table = table.index.unique("component"), table[["mean", "lower", "upper"]]
+    parts = chosen_parts(usual.fillna(0).to_frame().T, parts, 30)
+    profiles = mixture.profiles(prob, covariates=covariates).set_index(["component", "part"])
+    if not profiles.index.is_unique:
+        raise InputError("Give one row of covariates, or draw several with plot_along.")
+    components, table = profiles.index.unique("component"), profiles[["mean", "lower", "upper"]]
     if is_composition(mixture):
         table = table.where(table > 0)
-    quantity, names = "share", [literal(part) for part in parts]
+    quantity, names = "share", list(parts)
     relative = is_composition(mixture) and usual[parts].max() > 30 * usual[parts].min()
     if relative:
         table = table.div(usual, axis=0, level="part")
         quantity = "share, as a multiple of the geometric mean (in brackets)"
-        names = [f"{literal(part)} ({100 * usual[part]:.3g}%)" for part in parts]
+        names = [part + f" ({100 * usual[part]:.3g}%)" * int(usual[part] > 0) for part in parts]
     elif not is_composition(mixture):
         table = table.sub(usual, axis=0, level="part").div(spread, axis=0, level="part")
         quantity = "standardised value"
-    ax = axes(ax, 7, 1.4 + len(parts) * (0.16 + 0.04 * len(components)))
-    places = np.arange(len(parts))
-    for number, component in enumerate(components):
-        profile = table.loc[component].loc[parts]
-        at = places + 0.7 * ((number + 0.5) / len(components) - 0.5)
-        ax.hlines(at, profile["lower"], profile["upper"], color=colour(number))
-        ax.plot(profile["mean"], at, "o", ms=4, c=colour(number), label=f"component {component}")
-        for place in at[profile["mean"].isna()]:
-            note: dict[str, Any] = {
-                "size": "x-small",
-                "va": "center",
-                "transform": ax.get_yaxis_transform(),
-            }
-            ax.text(0.01, place, "never seen or not measured", c=colour(number), **note)
-    for place in places[::2]:
-        ax.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
-    ax.set_title(f"Components, with {prob:.0%} credible intervals", size="medium")
+    notes = _gaps(profiles).loc[:, parts] if "presence" in profiles else None
+    room = 0.16 + 0.04 * len(components) if notes is None else 0.08 + 0.15 * len(components)
+    ax = axes(ax, 7 + _NOTE_INCHES * (notes is not None), 1.4 + len(parts) * room)
+    margin = {"size": "x-small", "va": "center", "transform": ax.get_yaxis_transform()}
+    for k in components:
+        profile = table.loc[k].loc[parts]
+        at = np.arange(len(parts)) + 0.85 * ((k + 0.5) / len(components) - 0.5)
+        ax.hlines(at, profile["lower"], profile["upper"], color=colour(k))
+        ax.plot(profile["mean"], at, "o", ms=4, c=colour(k), label=f"component {k}")
+        for place, note in zip(at, () if notes is None else notes.loc[k], strict=False):
+            if note:
+                ax.text(1.01, place, note, margin, c=colour(k))
+    stripe(ax, names)
+    title = "Components" + " at the mean covariates" * bool(
+        mixture.covariates_ and covariates is None
+    )
+    ax.set_title(
+        title + f", with {prob:.0%} credible intervals" * (mixture.method != "ml"), size="medium"
+    )
     if relative:
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:.2g}")
-    ax.set_yticks(places, names)
-    ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel=f"typical {quantity}")
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    ax.set_xlabel(f"typical {quantity}")
+    past = offset_copy(ax.transAxes, ax.figure, 0 if notes is None else _NOTE_INCHES)
+    ax.legend(
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        bbox_transform=past,
+        frameon=False,
+        fontsize="small",
+    )
     return ax
 
 
-def plot_membership(mixture: "Mixture", X: Any, ax: Axes | None = None) -> Axes:
+def _gaps(profiles: pd.DataFrame) -> pd.DataFrame:
+    """Return what there is to say of zeros and blanks, by component and part."""
+    presence = profiles["presence"]
+    notes = presence.map("present in {:.0%}".format).where(presence < 1, "")
+    notes = notes.mask(profiles["mean"] == 0, "never seen")
+    return notes.mask(profiles["mean"].isna(), "not measured").unstack("part")
+
+
+def plot_membership(
+    mixture: "Mixture", X: Any = None, ax: Axes | None = None, *, covariates: Any = None
+) -> Axes:
     """Stack each row's probabilities of the components, from the surest row to the least sure."""
-    probabilities = np.asarray(mixture.predict_proba(X))
+    if X is None:
+        X, covariates = rows_to_draw(mixture, X, covariates)
+    given = {} if covariates is None else {"covariates": covariates}
+    probabilities = np.asarray(mixture.predict_proba(X, **given))
     best, sureness = probabilities.argmax(axis=1), probabilities.max(axis=1)
     ordered = probabilities[np.lexsort((-sureness, best))]
     count = ordered.shape[1]

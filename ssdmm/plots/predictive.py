@@ -10,23 +10,35 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ssdmm.plots.common import chosen_parts, is_composition, literal, named_rows
+from ssdmm.plots.common import (
+    chosen_parts,
+    is_composition,
+    literal,
+    named_rows,
+    rows_to_draw,
+    simulated,
+)
 
 if TYPE_CHECKING:
     from ssdmm.estimators.mixture import Mixture
 
 
 def plot_predictive(
-    mixture: "Mixture", X: Any, prior: bool = False, parts: Sequence[str] | None = None
+    mixture: "Mixture",
+    X: Any = None,
+    prior: bool = False,
+    parts: Sequence[str] | None = None,
+    *,
+    covariates: Any = None,
 ) -> Figure:
     """Compare the data with rows drawn from the posterior, or with ``prior`` from the prior.
 
     Each part, up to 15, gets a histogram. The last panel compares the correlation of each pair
-    of them, which shows dependence that the family cannot express.
+    of them, which shows dependence that the family cannot express. A regression's draws are at
+    the rows' ``covariates``.
     """
-    observed = named_rows(mixture, X)
-    drawn = mixture.sample_prior(10_000) if prior else mixture.sample(10_000)
-    drawn = named_rows(mixture, drawn[0])
+    X, covariates = rows_to_draw(mixture, X, covariates)
+    observed, drawn = named_rows(mixture, X), simulated(mixture, 10_000, covariates, prior)
     parts = chosen_parts(observed, parts, 15)
     columns = min(4, len(parts) + 1)
     lines = ceil((len(parts) + 1) / columns)

@@ -12,7 +12,16 @@ from scipy.stats import gaussian_kde
 from sklearn.decomposition import PCA
 
 from ssdmm.errors import InputError
-from ssdmm.plots.common import axes, chosen_parts, colour, is_composition, literal, named_rows
+from ssdmm.plots.common import (
+    axes,
+    chosen_parts,
+    colour,
+    is_composition,
+    literal,
+    named_rows,
+    rows_to_draw,
+    simulated,
+)
 
 if TYPE_CHECKING:
     from ssdmm.estimators.mixture import Mixture
@@ -23,38 +32,59 @@ _SHADES = ("0.91", "0.82", "0.7")
 
 
 def plot_ternary(
-    mixture: "Mixture", X: Any, parts: Sequence[str] | None = None, ax: Axes | None = None
+    mixture: "Mixture",
+    X: Any = None,
+    parts: Sequence[str] | None = None,
+    ax: Axes | None = None,
+    *,
+    covariates: Any = None,
 ) -> Axes:
     """Draw rows by component, over the regions with 50, 80 and 95% of the predictive density.
 
     With more than three parts, the three ``parts`` (by default the largest) are closed again,
-    and their density is smoothed from the mixture's draws.
+    and their density is smoothed from the mixture's draws. So is a regression's, over the rows'
+    ``covariates``. A row that has one of the three blank, or all of them zero, has no place.
     """
+    X, covariates = rows_to_draw(mixture, X, covariates)
     rows = named_rows(mixture, X)
     parts = chosen_parts(rows, parts, 3)
     if not is_composition(mixture) or len(parts) != 3:
         raise InputError("A ternary plot needs three parts of a composition. Try plot_biplot.")
     ax = axes(ax, 6.4, 5.4)
-    shares = rows[parts].div(rows[parts].sum(axis=1), axis=0).to_numpy()
+    shares = rows[parts].div(rows[parts].sum(axis=1, skipna=False), axis=0).to_numpy()
+    placed = np.isfinite(shares).all(axis=1)
+    shares = shares[placed]
     # Rows that fill only a corner get the smaller triangle in which each part is above its least.
-    least = np.floor(20 * np.nanmin(shares, axis=0, initial=1) - 0.4).clip(0) / 20
+    least = np.floor(20 * shares.min(axis=0, initial=1) - 0.4).clip(0) / 20
     least *= 0.4 <= least.sum() < 1
     outline = _draw_triangle(ax, parts, least)
-    _draw_density(ax, mixture, parts, least, outline)
-    _scatter(ax, _place(shares, least), mixture.predict(X))
+    _draw_density(ax, mixture, covariates, parts, least, outline)
+    _scatter(ax, _place(shares, least), mixture.predict(X, covariates=covariates)[placed])
+    if not placed.all():
+        note = f"{(~placed).sum()} of {len(placed)} rows are left out: "
+        note += "a part is blank, or all three are zero."
+        ax.text(0.5, -0.13, note, ha="center", va="top", size="small")
     for mass, shade in zip(_MASSES, _SHADES, strict=True):
         ax.fill([], [], color=shade, label=f"{mass:.0%} region")
     ax.legend(loc="upper left", frameon=False, fontsize="small")
     return ax
 
 
-def plot_biplot(mixture: "Mixture", X: Any, arrows: int = 12, ax: Axes | None = None) -> Axes:
+def plot_biplot(
+    mixture: "Mixture",
+    X: Any = None,
+    arrows: int = 12,
+    ax: Axes | None = None,
+    *,
+    covariates: Any = None,
+) -> Axes:
     """Draw rows by component on the first two principal axes of their centred log-ratios.
 
     The distance between two arrow tips shows how much the ratio of those parts varies. Features
     that are no composition are standardised instead. For the picture alone, a zero stands at
     0.65 of its part's smallest share, and a blank at the median.
     """
+    X, covariates = rows_to_draw(mixture, X, covariates)
     rows = named_rows(mixture, X)
     if is_composition(mixture):
         rows = rows.loc[:, (rows > 0).any()]
@@ -72,7 +102,7 @@ def plot_biplot(mixture: "Mixture", X: Any, arrows: int = 12, ax: Axes | None = 
     lengths = np.linalg.norm(loadings, axis=1)
     loadings *= 0.9 * np.quantile(np.linalg.norm(scores, axis=1), 0.99) / lengths.max()
     ax = axes(ax, 6.4, 5.4)
-    _scatter(ax, scores, mixture.predict(X))
+    _scatter(ax, scores, mixture.predict(X, covariates=covariates))
     longest = np.argsort(-lengths)[:arrows]
     _draw_arrows(ax, loadings[longest], values.columns[longest], np.ptp(scores, axis=0).max())
     ax.update_datalim(1.25 * loadings)
@@ -85,7 +115,7 @@ def plot_biplot(mixture: "Mixture", X: Any, arrows: int = 12, ax: Axes | None = 
 
 
 def _scatter(ax: Axes, points: np.ndarray, components: np.ndarray) -> None:
-    size = float(np.clip(5000 / len(points), 2, 22))
+    size = float(np.clip(5000 / max(len(points), 1), 2, 22))
     for component in np.unique(components):
         x, y = points[components == component].T
         ax.scatter(
@@ -141,9 +171,14 @@ def _draw_triangle(ax: Axes, parts: Sequence[str], least: np.ndarray) -> Polygon
 
 
 def _draw_density(
-    ax: Axes, mixture: "Mixture", parts: list[str], least: np.ndarray, outline: Polygon
+    ax: Axes,
+    mixture: "Mixture",
+    covariates: pd.DataFrame | None,
+    parts: list[str],
+    least: np.ndarray,
+    outline: Polygon,
 ) -> None:
-    draws = named_rows(mixture, mixture.sample(4000)[0])[parts].to_numpy()
+    draws = simulated(mixture, 4000, covariates)[parts].to_numpy()
     draws = draws[(draws > 0).all(axis=1)]
     if len(draws) < 50:
         return  # The three parts are hardly ever present together.
@@ -153,7 +188,7 @@ def _draw_density(
     mesh = np.meshgrid(*np.linspace(low - 0.2 * (high - low), high + 0.2 * (high - low), 90).T)
     grid = softmax(np.stack([*mesh, np.zeros_like(mesh[0])], axis=-1), axis=-1)
     points = np.vstack([grid.reshape(-1, 3), draws / draws.sum(axis=1, keepdims=True)])
-    if len(mixture.columns_) == 3:
+    if len(mixture.columns_) == 3 and covariates is None:
         log_density = mixture.score_samples(_in_fitted_order(mixture, points, parts))
     else:
         smooth = gaussian_kde(ratios.T, bw_method=0.15)

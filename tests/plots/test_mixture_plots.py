@@ -114,4 +114,4 @@ def test_plots_take_zeros_blanks_and_plain_features(embed):
         with pytest.raises(InputError, match="plot_biplot"):
             plots.plot_ternary(fitted, rows)
     else:
-        assert len(points(plots.plot_ternary(fitted, rows))) == 200
+        assert len(points(plots.plot_ternary(fitted, rows))) == rows.silt.count()
