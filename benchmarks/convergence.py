@@ -14,13 +14,15 @@ PARTS = {
     "olive": ("palmitic", "eicosenoic"),
     "glass": ("Na", "Fe"),
     "arctic_lake": ("sand", "clay"),
+    "kola": ("Ag", "Zn"),
     "twins_microbiome": ("Acetanaerobacterium", None),
 }
 
 
 def read(name):
     """The parts of one of the real tables."""
-    return pd.read_csv(DATA / "tables" / f"{name}.csv").loc[:, slice(*PARTS[name])]
+    parts = pd.read_csv(DATA / "tables" / f"{name}.csv").loc[:, slice(*PARTS[name])]
+    return parts.loc[:, ~parts.columns.str.contains("_XRF|_INAA")]  # kola measures some twice.
 
 
 def main():

@@ -55,7 +55,15 @@ def fit_density(
         typical = sizes[min(len(sizes), 3) - 1]
         structures = candidates(blueprint, correlation, tails, typical, settings.method)
         _check_size(blueprint.model(structures[0], sizes[-1]).size, settings)
-        choice = choose(target_for, structures, sizes, settings, rng)
+        # Components that belong to classes, or have priors of their own, cannot be dropped.
+        shaped = any(
+            np.ndim(a)
+            for p in recipe.stated.values()
+            for a in (p if isinstance(p, tuple | list) else [p])
+        )
+        choice = choose(
+            target_for, structures, sizes, classes is None and not shaped, settings, rng
+        )
         criteria = None
         if isinstance(sizes, range):
             sized = partial(target_for, choice.structure)

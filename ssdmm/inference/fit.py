@@ -3,18 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 
 import numpy as np
 
 from ssdmm.errors import InputError
 from ssdmm.inference import diagnostics as checks
 from ssdmm.inference.modes.atlas import Atlas
-from ssdmm.inference.modes.charts import FEW_ROWS, Charted, align, chart, refit
+from ssdmm.inference.modes.charts import FEW_ROWS, LARGE, Charted, align, chart, refit
 from ssdmm.inference.modes.optimise import FOR_LIKELIHOOD, FOR_MODES, Peak, climb
 from ssdmm.inference.modes.search import Findings, extend, search
 from ssdmm.inference.relabel import Labeller
-from ssdmm.inference.samplers import gibbs_chains, laplace
+from ssdmm.inference.samplers import laplace
 from ssdmm.inference.samplers.runs import Effort
+from ssdmm.inference.samplers.strata import sample_apart
 from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
 
@@ -112,14 +114,16 @@ def _chains(
     charted: Charted, found: Findings, settings: Settings, rng: np.random.Generator
 ) -> tuple[Fit, Charted, Findings]:
     """Sample; while the checks fail and patience lasts, learn from the draws and start afresh."""
-    sample = gibbs_chains.sample
-    if settings.method == "nuts":
-        from ssdmm.inference.samplers.nuts import sample  # nutpie is slow to import.
-
+    # nutpie is slow to import, so a sampler loads only when it is used.
+    module = {"nuts": "nuts", "gibbs": "gibbs_chains"}[settings.method]
+    sample = import_module(f"ssdmm.inference.samplers.{module}").sample
     target, effort, patience = charted.atlas.target, Effort(), settings.patience
     labeller = Labeller(target, charted.peaks[0].shares)
     for runs in range(1, _MOST_RUNS + 1):
-        run = sample(charted.atlas, charted.origins(), settings, effort, rng)
+        if len(charted.atlas) > 1 and target.size >= LARGE and settings.method == "nuts":
+            run = sample_apart(sample, charted.atlas, settings, effort, rng)
+        else:
+            run = sample(charted.atlas, charted.origins(), settings, effort, rng)
         positions = labeller(run.positions)
         verdict = _judge(target, positions, run.stats)
         result = Fit(target, positions, verdict, run.stats, {}, charted.atlas, labeller)
@@ -132,6 +136,8 @@ def _chains(
         if harder is None:
             break
         effort, flat = harder, positions.reshape(-1, target.size)
+        if effort.warm_up == 1:
+            continue
         if verdict.rhat > checks.MOST_RHAT:
             # The chains may have wandered into modes that the search missed.
             starts, known = flat[np.linspace(0, len(flat) - 1, 16).astype(int)], len(found.peaks)
@@ -161,6 +167,16 @@ def _judge(
 def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: float) -> Effort | None:
     """The next run's effort, if it costs at most ``room`` times the last one's."""
     accept, slower = effort.accept, 1.0
+    if effort == Effort() and verdict.ess > 4 * checks.LEAST_ESS and not verdict.divergences:
+        # Draws that swing from side to side tell the means well and the spreads poorly, which is
+        # what R-hat then sees. Slightly shorter steps mend that.
+        return (
+            Effort(0.87)
+            if room >= 1 and method == "nuts"
+            else Effort(thin=2)
+            if room >= 2
+            else None
+        )
     if method == "nuts" and verdict.divergences:
         accept, slower = 1 - (1 - accept) / 4, 2.0
     # Aim for twice the ESS that is needed, since R-hat is noisy below that.

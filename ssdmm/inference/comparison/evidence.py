@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from ssdmm.inference.diagnostics import effective_size
 from ssdmm.inference.fit import Fit
 from ssdmm.inference.modes.charts import refit
 from ssdmm.inference.modes.optimise import FOR_MODES, Peak, climb
 from ssdmm.inference.posterior import Posterior
+from ssdmm.inference.samplers.bridge import bridge, importance
 from ssdmm.inference.samplers.laplace import evaluate
 from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
@@ -17,8 +18,6 @@ from ssdmm.models.target import Target
 type Estimate = tuple[float, float]
 
 _PROPOSALS = 3000
-# A bridge with a larger error than this has too little overlap to be believed.
-_BROKEN = 0.5
 
 
 def at_peak(target: Target, peak: Peak) -> float:
@@ -109,38 +108,9 @@ def _by_bridge(fit: Fit, settings: Settings, rng: np.random.Generator) -> Estima
 
     inside = (fit.labeller.orders(proposed) == np.arange(target.components)).all(1)
     away = np.where(inside, log_ratios(proposed), -np.inf)
-    if not np.isfinite(away).any():
-        return -np.inf, np.inf
-    # Plain importance sampling serves where there is no Markov chain or no overlap. When it
-    # fails it errs low, so a bad fit cannot win.
-    weights = np.exp(away - away.max())
-    value = away.max() + math.log(weights.mean())
-    error = weights.std() / weights.mean() / math.sqrt(len(weights))
-    if settings.method != "laplace":
+    if settings.method == "laplace":  # There is no Markov chain to bridge from.
+        value, error = importance(away)
+    else:
         held = fit.positions[:, half:].reshape(-1, target.size)
-        bridged, error = _bridge(log_ratios(held), away, len(fit.positions))
-        value = bridged if error < _BROKEN else min(value, bridged)
+        value, error = bridge(log_ratios(held), away, len(fit.positions))
     return value + _log_labellings(target) + target.log_constant, error
-
-
-def _bridge(home: np.ndarray, away: np.ndarray, chains: int) -> Estimate:
-    """Meng and Wong's optimal bridge, from log ratios at posterior and at proposed draws."""
-
-    odds = math.log(effective_size(home.reshape(chains, -1)) / len(away))
-
-    def terms(guess: float) -> tuple[np.ndarray, np.ndarray]:
-        return special.expit(guess - home - odds), special.expit(away + odds - guess)
-
-    def imbalance(guess: float) -> float:
-        from_home, from_away = terms(guess)
-        return math.exp(odds) * from_home.mean() - from_away.mean()
-
-    finite = np.concatenate([home, away[np.isfinite(away)]])
-    guess = optimize.brentq(imbalance, finite.min() - 50, finite.max() + 50, maxiter=500)
-    from_home, from_away = terms(guess)
-    with np.errstate(all="ignore"):
-        variance = (
-            from_home.var() / from_home.mean() ** 2 / effective_size(from_home.reshape(chains, -1))
-        )
-        variance += from_away.var() / from_away.mean() ** 2 / len(away)
-    return guess, math.sqrt(np.nan_to_num(variance, nan=np.inf))

@@ -33,27 +33,39 @@ def choose(
     target_for: Callable[[Structure, int], Target],
     candidates: Sequence[Structure],
     sizes: Sequence[int],
+    may_shrink: bool,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Choice:
     """Compare ``candidates``, simplest first, each at its best of so many components.
 
-    The score is Laplace's log evidence, or for maximum likelihood minus half of BIC.
+    Fewer components are tried too if they ``may_shrink``. The score is Laplace's log evidence, or for maximum likelihood minus half of BIC.
     """
     if len(candidates) == 1:
         return Choice(candidates[0], {}, {})
     scores: dict[Structure, float] = {}
     hints: dict[int, list[np.ndarray]] = {}
-    peak_at = sizes[0]
-    for size in sizes:
-        if size > peak_at + _PAST_THE_PEAK:
-            break
+
+    def compare(size: int) -> bool:
+        """Add the scores at one size; return whether the best score rose."""
         before = max(scores.values(), default=-np.inf)
-        found = _compare(lambda s, size=size: target_for(s, size), candidates, settings, rng)  # type: ignore[misc]
+        found = _compare(lambda structure: target_for(structure, size), candidates, settings, rng)
         for structure, (score, _) in found.items():
             scores[structure] = max(score, scores.get(structure, -np.inf))
-        hints[size] = [labels for _, labels in sorted(found.values(), key=lambda f: -f[0])]
-        peak_at = size if max(scores.values()) > before else peak_at
+        hints[size] = [labels for _, labels in sorted(found.values(), key=lambda own: -own[0])]
+        return max(scores.values()) > before
+
+    peak_at = sizes[0]
+    for size in sizes:
+        if size <= peak_at + _PAST_THE_PEAK and compare(size):
+            peak_at = size
+    # Spare components cost some structures less than others, by up to about log(rows) each. A
+    # lead that small must hold with fewer components too.
+    spare = math.log(target_for(candidates[0], sizes[0]).rows)
+    for size in range(sizes[0] - 1, 0, -1) if may_shrink else ():
+        lead = max(scores.values()) - scores[candidates[0]]
+        if MARGIN < lead < MARGIN + 3 * spare * size:
+            compare(size)
     scores = {structure: scores[structure] for structure in candidates if structure in scores}
     best = max(scores.values())
     return Choice(next(s for s in scores if scores[s] >= best - MARGIN), scores, hints)

@@ -8,6 +8,7 @@ Warp-U transformation of Wang, Jones and Meng, "Warp bridge sampling: the next g
 one mode it is plain whitening.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -16,7 +17,16 @@ import numpy as np
 from ssdmm.inference.modes.curvature import Root
 from ssdmm.models.kernels.blocks import Blocks, add_left, add_right
 from ssdmm.models.kernels.compiled import inner, jit, normalise_logs
-from ssdmm.models.kernels.memory import Cube, Handle, Integers, Matrix, Vector, call, view
+from ssdmm.models.kernels.memory import (
+    Cube,
+    Handle,
+    Integers,
+    Matrix,
+    SingleMatrix,
+    Vector,
+    call,
+    view,
+)
 from ssdmm.models.target import Target
 
 # The shares follow Student densities, so that far from every mode none takes all abruptly.
@@ -30,10 +40,11 @@ class Warped(NamedTuple):
     data: int
     blocks: Blocks
     centre: Matrix  # (mode, coordinate)
-    root: Matrix  # (mode, entry of the blocks)
+    root: SingleMatrix  # (mode, entry of the blocks); half the bytes, for twice the speed
     log_det: Vector  # (mode,)
     axes: Cube  # (mode, axis, coordinate); the few that tell modes apart, in that mode's SDs
     log_height: Vector  # (mode,); its estimated mass over its volume on those axes
+    only: int  # the one mode whose share of the posterior it stands for, or -1 for all
     recorded: Integers  # one count of draws, for a progress bar
 
 
@@ -45,7 +56,7 @@ class Atlas:
     ) -> None:
         self.target, self.centre = target, centres
         self.roots, self.inverses = map(list, zip(*map(_symmetric, roots), strict=True))
-        self.log_det = np.array([root.log_det for root in roots])
+        self.log_det = np.array([root.log_det for root in self.roots])
         self.log_mass = log_mass - np.logaddexp.reduce(log_mass)
         flat, (axes, log_volume) = np.array([root.flat for root in self.roots]), self._separating()
         arrays = (
@@ -54,6 +65,7 @@ class Atlas:
             self.log_det,
             axes,
             self.log_mass - log_volume,
+            -1,
             np.zeros(1, np.int64),
         )
         self.handle = Handle(Warped(*target.native, roots[0].shape, *arrays))
@@ -87,7 +99,18 @@ class Atlas:
     @property
     def seconds(self) -> float:
         """About how long a gradient of ``q`` takes."""
-        return len(self) * (self.target.seconds + len(self.roots[0].flat) / 2e9)
+        modes = len(self) if self.handle.value.only < 0 else 1
+        return modes * (self.target.seconds + len(self.roots[0].flat) / 4e9)
+
+    def only(self, mode: int) -> "Atlas":
+        """The atlas whose ``q`` is the term of one mode alone."""
+        other = copy.copy(self)
+        other.handle = Handle(self.handle.value._replace(only=mode))
+        return other
+
+    def log_density(self, z: np.ndarray) -> np.ndarray:
+        """``log q`` at each row of ``z``."""
+        return _warped_at(self.handle.address, np.ascontiguousarray(z))[0]
 
     def place(self, z: np.ndarray, mode: int) -> np.ndarray:
         """Positions from standard coordinates."""
@@ -145,14 +168,13 @@ def _symmetric(root: Root) -> tuple[Root, Root]:
     """The root that keeps each axis close to one parameter in every mode alike, and its inverse."""
     roots, inverses = [], []
     for places, block in root.blocks:
-        if block.ndim == 1:
-            both = block, 1 / block
-        else:
+        if block.ndim == 2:
             sd = np.linalg.norm(block, axis=0)
-            vectors, values, _ = np.linalg.svd((block / sd).T)
-            both = vectors * values @ vectors.T * sd, vectors / values @ vectors.T / sd[:, None]
-        roots.append((places, both[0]))
-        inverses.append((places, both[1]))
+            values, vectors = np.linalg.eigh((block / sd).T @ (block / sd))
+            block = vectors * np.sqrt(np.maximum(values, 1e-12)) @ vectors.T * sd
+        block = block.astype(np.float32).astype(float)  # Exactly what compiled code reads.
+        roots.append((places, block))
+        inverses.append((places, np.linalg.inv(block) if block.ndim == 2 else 1 / block))
     return Root(roots), Root(inverses)
 
 
@@ -195,6 +217,9 @@ def warped(
     modes, size = atlas.centre.shape
     pulls, gradient, top = np.zeros((modes, size)), np.empty(size), -np.inf
     for m in range(modes):
+        if atlas.only >= 0 and m != atlas.only:
+            terms[m] = -np.inf
+            continue
         x = atlas.centre[m].copy()
         add_left(atlas.blocks, z, atlas.root[m], x)
         heights[m] = call(atlas.function, atlas.data, x, gradient)

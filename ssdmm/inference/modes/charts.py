@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssdmm.inference.modes.atlas import Atlas
-from ssdmm.inference.modes.curvature import Root, block_root, full_root
+from ssdmm.inference.modes.curvature import Root, averaged, block_root, full_root
 from ssdmm.inference.modes.optimise import FOR_MODES, Peak
 from ssdmm.inference.relabel import best_order
 from ssdmm.models.target import Target
@@ -16,6 +16,8 @@ _MOST_MODES = 6  # Each one adds its own gradient to every step.
 # Peaks share a chart where the straight line between them dips by less than this many nats. A
 # component of few rows empties and refills by itself, which opens ways round much deeper dips.
 _SHALLOW, _SHALLOW_WITH_FEW, FEW_ROWS = 4.0, 40.0, 10
+# From this many parameters on, modes are charted by their bulk, and sampled one at a time.
+LARGE = 100
 # Fewer draws than this say less about a mode's shape than its Hessian does.
 _FEWEST_DRAWS = 100
 
@@ -66,10 +68,18 @@ def chart(target: Target, peaks: list[Peak], dense: bool, cores: int) -> Charted
             kept.append(rival)
     roots = [root_at(steadied, peak.position, dense, cores) for peak in kept]
     mass = np.array([peak.height + root.log_det for peak, root in zip(kept, roots, strict=True)])
-    order = np.argsort(-mass)[:_MOST_MODES]
+    centres, order = np.array([peak.position for peak in kept]), np.argsort(-mass)[:_MOST_MODES]
     order = order[mass[order] > mass.max() - NEGLIGIBLE]
-    centres = np.array([kept[m].position for m in order])
-    atlas = Atlas(target, centres, [roots[m] for m in order], mass[order])
+    if dense and target.size >= LARGE:
+        for m in order:
+            centres[m], roots[m], level = averaged(
+                target, centres[m], roots[m], np.random.default_rng(0)
+            )
+            # At a normal's draws, the log density is half the dimension below its peak.
+            mass[m] = level + target.size / 2 + roots[m].log_det if np.isfinite(level) else mass[m]
+        order = order[np.argsort(-mass[order])]
+        order = order[mass[order] > mass[order[0]] - NEGLIGIBLE]
+    atlas = Atlas(target, centres[order], [roots[m] for m in order], mass[order])
     return Charted(atlas, [kept[m] for m in order], joined)
 
 

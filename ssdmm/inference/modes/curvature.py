@@ -16,6 +16,7 @@ _WIDEST = 5.0
 _GUESS = 0.1
 # Gradients are differenced over this many SDs, and one measurement widens an SD at most tenfold.
 _STEP, _FLATTEST = 1e-3, 1e-2
+_AVERAGINGS = 2  # A third gains under a tenth of a nat.
 
 
 @dataclass(frozen=True)
@@ -96,3 +97,31 @@ def refine(target: Target, point: np.ndarray, rough: list[Block], cores: int = 1
     values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2 + roots @ roots.mT / _WIDEST**2)
     scales = np.sqrt(np.maximum(np.abs(values), _FLATTEST))[:, None]
     return list(zip(each, (vectors / scales).mT @ roots, strict=True))
+
+
+def averaged(
+    target: Target, centre: np.ndarray, root: Root, rng: np.random.Generator
+) -> tuple[np.ndarray, Root, float]:
+    """The centre and whole root of the normal that fits a mode's bulk, and its mean log density.
+
+    Rows that are torn between components make the Hessian at the very peak erratic. These are
+    Newton steps on the gradient and Hessian averaged over the normal itself (Opper and
+    Archambeau, "The variational Gaussian approximation revisited"). Opposite pairs of points on
+    orthogonal axes cancel most of the noise.
+    """
+    size, matrix, best = len(centre), root.dense(), (centre, root, -np.inf)
+    z = np.linalg.qr(rng.normal(size=(size, size)))[0] * np.sqrt(size)
+    for step in range(_AVERAGINGS + 1):
+        heights, gradients = target.at(centre + np.vstack([z, -z]) @ matrix)
+        root, level = Root([(np.arange(size), matrix)]), float(heights.mean())
+        if not level + root.log_det > best[2] + best[1].log_det:  # The evidence's lower bound.
+            break
+        best = centre, root, level
+        if step < _AVERAGINGS:
+            forth, back = np.split(gradients @ matrix.T, 2)
+            hessian = z.T @ (back - forth) / (2 * size)
+            values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+            turned = (vectors / np.sqrt(np.maximum(values, 0.3))).T  # No step doubles an SD.
+            centre = centre + turned @ (forth + back).mean(0) / 2 @ turned @ matrix
+            matrix = turned @ matrix
+    return best

@@ -67,7 +67,7 @@ def sample(
     # A thinned draw answers for all the transitions that led to it.
     stats["diverging"], stats["n_steps"] = blocks["diverging"].any(-1), blocks["n_steps"].sum(-1)
     z = trace.posterior["z"].values[:, effort.thin - 1 :: effort.thin]
-    if len(atlas) == 1:
+    if len(atlas) == 1:  # Then the chains' own log density is the posterior's.
         positions, stats["lp"] = atlas.place(z, 0), stats["lp"] - atlas.log_det[0]
     else:
         chains = zip(z, rng.spawn(len(z)), strict=True)

@@ -18,6 +18,7 @@ from ssdmm.models.kernels.compiled import inner, instruction
 Vector = Annotated[np.ndarray, np.float64, 1]
 Matrix = Annotated[np.ndarray, np.float64, 2]
 Cube = Annotated[np.ndarray, np.float64, 3]
+SingleMatrix = Annotated[np.ndarray, np.float32, 2]
 Integers = Annotated[np.ndarray, np.int64, 1]
 IntegerMatrix = Annotated[np.ndarray, np.int64, 2]
 IndexMatrix = Annotated[np.ndarray, np.uint32, 2]  # Unsigned indices need no test for negatives.
