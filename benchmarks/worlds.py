@@ -138,9 +138,45 @@ class Correlated(Paper):
         return rows
 
 
+class Counted(Paper):
+    """Counts of scaled Dirichlet shares, with totals from 1 to 10,000."""
+
+    priors: ClassVar = {"alpha": (2.0, 1.0), "lam": 1.5, "weights": 5.0}
+    arguments: ClassVar = {"counts": True}
+    totals = np.geomspace(1, 1e4, ROWS).astype(int)
+
+    def parameters(self, rng):
+        return {
+            "weights": rng.dirichlet(np.full(COMPONENTS, self.priors["weights"])),
+            "alpha": _gamma(self.priors["alpha"], (COMPONENTS, PARTS), rng),
+            "lam": rng.dirichlet(np.full(PARTS, self.priors["lam"]), COMPONENTS),
+        }
+
+    def rows(self, truth, rng):
+        return rng.multinomial(self.totals, super().rows(truth | {"a": np.ones(COMPONENTS)}, rng))
+
+
+class CountedRegression(Regression):
+    """The same, with the effects of ``Regression``."""
+
+    priors: ClassVar = {n: prior for n, prior in Regression.priors.items() if n != "a"}
+    priors |= Counted.priors
+    arguments: ClassVar = Regression.arguments | Counted.arguments
+
+    def parameters(self, rng):
+        effects = {n: array for n, array in Regression().parameters(rng).items() if n != "a"}
+        return effects | Counted().parameters(rng)
+
+    def rows(self, truth, rng):
+        shares = super().rows(truth | {"a": np.ones(COMPONENTS)}, rng)
+        return rng.multinomial(Counted.totals, shares)
+
+
 WORLDS = {
     "paper": Paper(),
     "regression": Regression(),
     "heavy": Heavy(),
     "correlated": Correlated(),
+    "counts": Counted(),
+    "counts-regression": CountedRegression(),
 }

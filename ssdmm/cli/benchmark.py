@@ -48,6 +48,7 @@ def benchmark(
     masks: options.Masks = None,
     components: options.Components = None,
     embed: options.Embed = None,
+    counts: options.Counts = None,
     method: Annotated[
         Literal["nuts", "gibbs", "laplace"] | None,
         Option(help="How to fit the -B models.  [default: nuts; gibbs for GMM and LNMM]"),
@@ -108,6 +109,7 @@ def benchmark(
         )
         dataset = building.settle_masks(dataset, extractor, folder=masks, lungs=lungs)
     sampling = options.given(method=method, draws=draws, tune=tune, chains=chains)
+    sampling |= options.given(counts=options.parse_counts(counts))
     with evaluation.workers(scheduler, jobs):
         study = evaluation.benchmark(
             dataset,

@@ -36,6 +36,7 @@ def fit(
     embed: options.Embed = None,
     correlation: options.Correlation = None,
     tails: options.Tails = None,
+    counts: options.Counts = None,
     location: options.Location = None,
     membership: options.Membership = None,
     effects: Annotated[
@@ -75,7 +76,9 @@ def fit(
         family=family, method=method, embed=embed, draws=draws, tune=tune, chains=chains
     )
     formulas = given(location=location, membership=membership)
-    mixture |= given(correlation=correlation, tails=tails) | formulas
+    mixture |= (
+        given(correlation=correlation, tails=tails, counts=options.parse_counts(counts)) | formulas
+    )
     decision = given(class_prior=class_prior, threshold=threshold, positive=positive)
     training = given(fine_tune=fine_tune or None, epochs=epochs, weights=weights)
     count = options.parse_components(components)

@@ -84,6 +84,10 @@ Tails = Annotated[
     Literal["auto", "light", "heavy"] | None,
     Option(help="With --correlation none, light is the paper's model.  [default: auto]"),
 ]
+Counts = Annotated[
+    Literal["auto", "yes", "no"] | None,
+    Option(help="Whether rows are counts, such as sequencing reads.  [default: auto]"),
+]
 Location = Annotated[
     str | None,
     Option(metavar="FORMULA", help='What moves the composition, as in "depth + (1 | site)".'),
@@ -144,6 +148,11 @@ Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [de
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 ]
+
+
+def parse_counts(text: str | None) -> bool | str | None:
+    """Return the estimators' ``counts`` for the option's word."""
+    return None if text is None else {"yes": True, "no": False}.get(text, text)
 
 
 def parse_components(text: str | None) -> int | str | None:

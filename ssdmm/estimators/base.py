@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdmm.data.parts import check_parts
 from ssdmm.errors import ConvergenceWarning, InputError
+from ssdmm.estimators import counting
 from ssdmm.estimators.candidates import can_correlate
 from ssdmm.estimators.checks import check_choice, check_count, check_values
 from ssdmm.estimators.table import Table, read_rows, with_covariates
@@ -50,6 +51,7 @@ class MixtureBase(Saveable, BaseEstimator):
     random_state: Any
     correlation: str
     tails: str
+    counts: bool | str
     location: str | None
     membership: str | None
 
@@ -85,6 +87,7 @@ class MixtureBase(Saveable, BaseEstimator):
         check_choice("weight_prior", self.weight_prior, WEIGHT_PRIORS)
         check_choice("correlation", self.correlation, ("auto", *CORRELATIONS))
         check_choice("tails", self.tails, ("auto", *TAILS))
+        counting.check_argument(self.counts, self.family, self.embed)
         if self.family != "ssd" and {self.correlation, self.tails} - {"auto", "none", "light"}:
             raise InputError(f"correlation and tails are parts of family='ssd', not {self.family}.")
         if self.n_components != "auto":
@@ -117,6 +120,8 @@ class MixtureBase(Saveable, BaseEstimator):
         check_values(table, self.embed, self._allows_gaps(len(table.columns)))
         if fitting and self.embed in COMPOSITIONAL:
             check_parts(table.values, table.columns if hasattr(self, "feature_names_in_") else None)
+        if not fitting and self.counts_:
+            counting.check_counts(table)
         if covariates is None:
             return table
         if self.location is None and self.membership is None:
@@ -125,6 +130,18 @@ class MixtureBase(Saveable, BaseEstimator):
                 "membership=, such as location='depth', or leave the covariates out."
             )
         return with_covariates(table, X, covariates)
+
+    def _choose_counts(self, table: Table) -> None:
+        """Settle whether the training rows are counts."""
+        self.counting_ = counting.choose(table, self.counts, self.family, self.embed)
+        stated = (self.priors or Priors()).stated()
+        counting.check_structure(self.counting_, self.correlation, self.tails, stated)
+        if self.counts_:
+            counting.check_counts(table)
+
+    @property
+    def counts_(self) -> bool:
+        return self.counting_.counts
 
     def _forget(self) -> None:
         for name in self.__dict__.keys() - self.get_params(deep=False).keys():

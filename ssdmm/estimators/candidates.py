@@ -32,7 +32,7 @@ def candidates(
 ) -> list[Structure]:
     """The structures that the arguments allow and that have every stated prior, simplest first."""
     found, values = [Structure(blueprint.family)], blueprint.sample.values
-    if blueprint.family == "ssd":
+    if blueprint.family == "ssd" and blueprint.sample.counts is None:
         columns, correlations = values.shape[1], [correlation]
         if correlation == "auto":
             gaps = np.unique(~np.isfinite(values[:10_000]), axis=0).sum(1)

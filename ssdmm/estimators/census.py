@@ -35,12 +35,17 @@ class Census:
         values, posterior = table.values, density.posterior
         blank, zero = np.isnan(values), (values == 0) & composition
         present = measured = np.ones((posterior.model.components, values.shape[1])) * len(table)
-        if blank.any() or zero.any():
+        # A count of zero is no absence, so it leaves a part its share.
+        absent = zero & (not density.reading.embedding.is_counts)
+        if blank.any() or absent.any():
             sample = density.reading(table)[0]
             shares = posterior.for_rows(len(table), 50).memberships(sample, 1).T * sample.weights
-            present, measured = shares @ ~(blank | zero), shares @ ~blank
+            present, measured = shares @ ~(blank | absent), shares @ ~blank
         usual, spread = values.mean(0), values.std(0)
-        if composition:
+        if density.reading.embedding.is_counts:
+            logs = density.reading.embedding.forward(values)[0]
+            usual, spread = np.exp(np.nanmean(logs, 0)), np.nanstd(logs, 0)
+        elif composition:
             with np.errstate(divide="ignore"):
                 logs = np.ma.masked_invalid(close_logs(np.log(values)))
             usual, spread = np.exp(logs.mean(0).filled(np.nan)), logs.std(0).filled(np.nan)

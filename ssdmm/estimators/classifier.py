@@ -79,6 +79,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         *,
         correlation: str = "auto",
         tails: str = "auto",
+        counts: bool | str = "auto",
         location: str | None = None,
         membership: str | None = None,
         tune: int | None = None,
@@ -104,6 +105,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         self.random_state = random_state
         self.correlation = correlation
         self.tails = tails
+        self.counts = counts
         self.location = location
         self.membership = membership
         self.tune = tune
@@ -137,6 +139,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         settings, rng = self._settings(), self._rng()
         self._forget()
         table = with_weights(self._read(X, covariates, fitting=True), sample_weight)
+        self._choose_counts(table)
         check_consistent_length(table.values, groups, unseen)
         counted = np.ones(len(table), bool) if table.weight is None else table.weight > 0
         units = None if groups is None else units_of(groups, len(table))
@@ -189,7 +192,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
     def _mixture(self, components: int | str, **changes: Any) -> Mixture:
         shared = {name: getattr(self, name) for name in Mixture._get_param_names()}
         mixture = Mixture(**shared).set_params(n_components=components, **changes)
-        for name in self.__dict__.keys() & {"n_features_in_", "feature_names_in_"}:
+        for name in self.__dict__.keys() & {"n_features_in_", "feature_names_in_", "counting_"}:
             setattr(mixture, name, getattr(self, name))
         return mixture
 

@@ -11,6 +11,7 @@ from ssdmm.models.blueprint import Blueprint
 from ssdmm.models.design import Design
 from ssdmm.models.embedding import Embedding
 from ssdmm.models.families import FAMILIES, Structure
+from ssdmm.models.maps import Counts
 from ssdmm.models.sample import Sample, repeats
 from ssdmm.models.starts import start
 
@@ -26,7 +27,8 @@ class Reading:
         """The sample, and what its log densities need to be those of the table's rows."""
         values, jacobian = self.embedding.forward(table.values)
         terms = {name: design(table.frame) for name, design in self.designs.items()}
-        return Sample(values, table.weight, terms, table.known), jacobian
+        counts = table.values if self.embedding.is_counts else None
+        return Sample(values, table.weight, terms, table.known, counts=counts), jacobian
 
     def average(self, rows: int) -> Sample:
         """Empty rows at the mean of every covariate, in new groups."""
@@ -80,9 +82,12 @@ class Recipe:
     stated: dict
     clusters: int
     decorrelate: bool
+    counts: bool = False
 
     def embedding(self, table: Table, scale: Table | None = None) -> Embedding:
         """The map; ``minmax`` takes its range from ``scale`` where that is given."""
+        if self.counts:
+            return Embedding([Counts()])
         rows, support = table.values[repeats(table.weight)], FAMILIES[self.family].support
         ends = (table if scale is None else scale).values
         return Embedding.fit(rows, self.embed, support, ends, self.clusters, self.decorrelate)

@@ -24,9 +24,11 @@ def summarise(mixture: Any) -> Summary:
         f"{mixture.method} to {census.rows:,} rows of {columns} columns (embed={mixture.embed})"
     )
     blocks: list[str | pd.DataFrame | Summary] = [mixture.diagnostics_.message]
-    if mixture.family == "ssd":
+    if mixture.counting_.reason:
+        blocks.append(_about_counts(mixture))
+    if mixture.family == "ssd" and not mixture.counts_:
         blocks.append(_about_structure(mixture))
-    if census.zeros or census.missing:
+    if (census.zeros and not mixture.counts_) or census.missing:
         blocks.append(
             f"The rows hold {census.zeros:,} zeros, which are modelled, and "
             f"{census.missing:,} missing parts, which are marginalised."
@@ -53,6 +55,19 @@ def summarise(mixture: Any) -> Summary:
         priors = {n: line for part in model.used for n, line in part.describe(model.priors).items()}
         blocks += ["Priors:", pd.DataFrame({"prior": priors})]
     return Summary(title, blocks)
+
+
+def _about_counts(mixture: Any) -> str:
+    reason = mixture.counting_.reason
+    if not mixture.counts_:
+        return (
+            f"The rows are whole numbers, but are taken as exact shares, not as counts: {reason}. "
+            "If they are counts, give counts=True."
+        )
+    text = f"The rows are taken as multinomial counts: {reason}."
+    text += " For exact shares, give counts=False." * (mixture.counts == "auto")
+    fixed = " Counts fix the scale a = 1, and have no correlation or heavy tails."
+    return text + fixed * (mixture.family == "ssd")
 
 
 def _about_structure(mixture: Any) -> str:
@@ -139,6 +154,8 @@ def _checks(mixture: Any) -> list:
         else f"{ssd}tails='heavy'",
         "zeros": "a larger n_components",
     }
+    if mixture.counts_:
+        advice |= {"correlations": more, "tails": "looking at the rows of highest novelty()"}
     failed = (name for name, check in checks.items() if not check.passed)
     return [
         "Predictive checks:",

@@ -11,6 +11,7 @@ from ssdmm.estimators.table import Table
 from ssdmm.inference.modes.optimise import FOR_MODES
 from ssdmm.inference.posterior import log_mean
 from ssdmm.inference.settings import computing
+from ssdmm.models.counts import read_to
 from ssdmm.models.sample import Sample, Terms
 
 # The 99th percentile of this many rows is known to a tenth of its tail; more add only time.
@@ -82,14 +83,27 @@ def _folds(table: Table, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def _typicality(density: Density, table: Table, cores: int) -> np.ndarray:
-    """Each row's log density, on a scale that is the same for every pattern of blanks."""
+    """Each row's log density, on a scale that is the same for every total and set of blanks."""
     sample = density.reading(replace(table, known=None))[0]
     new = [terms.levels < 0 for terms in sample.terms.values()]
     flags = np.hstack([np.isnan(sample.values), *new])
+    if sample.counts is None:
+        low, middle = _scales(density, flags, None, cores).T
+    else:  # The scale is measured at totals that double, and is about linear between them.
+        doublings, both = np.log2(np.nansum(sample.counts, axis=1)), np.zeros((len(flags), 2))
+        for level in np.union1d(np.floor(doublings), np.ceil(doublings)):
+            near = (weight := 1 - np.abs(doublings - level)) > 0
+            both[near] += weight[near, None] * _scales(density, flags[near], 2**level, cores)
+        low, middle = both.T
+    return (_log_density(density, sample, cores) - middle) / np.maximum(middle - low, 1e-3)
+
+
+def _scales(density: Density, flags: np.ndarray, total: float | None, cores: int) -> np.ndarray:
+    """Two quantiles of the log density of rows with these blanks, new groups and total count."""
     kinds, kind = flags[:1], np.zeros(len(flags), int)
     if flags.any():
         kinds, kind = np.unique(flags, axis=0, return_inverse=True)
-    columns, scales = sample.values.shape[1], np.empty((len(kinds), 2))
+    columns, scales = density.posterior.model.family.columns, np.empty((len(kinds), 2))
     for groups in np.unique(kinds[:, columns:], axis=0):
         same = np.flatnonzero((kinds[:, columns:] == groups).all(1))
         simulated = _simulated(density, groups)
@@ -97,10 +111,14 @@ def _typicality(density: Density, table: Table, cores: int) -> np.ndarray:
             rows = simulated[np.tile(np.arange(_SIMULATED), len(some))]
             rows.values[np.repeat(kinds[some, :columns], _SIMULATED, axis=0)] = np.nan
             seen, scores = np.isfinite(rows.values).any(1), np.full(len(rows), np.nan)
-            scores[seen] = _log_density(density, rows[seen], cores)
+            rows = (
+                rows[seen]
+                if total is None
+                else read_to(rows[seen], total, np.random.default_rng(0))
+            )
+            scores[seen] = _log_density(density, rows, cores)
             scales[some] = np.nanquantile(scores.reshape(len(some), -1), _QUANTILES, axis=1).T
-    low, middle = scales[kind.ravel()].T
-    return (_log_density(density, sample, cores) - middle) / np.maximum(middle - low, 1e-3)
+    return scales[kind.ravel()]
 
 
 def _simulated(density: Density, new: np.ndarray) -> Sample:

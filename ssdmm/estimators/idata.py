@@ -27,7 +27,7 @@ def inference_data(
     }
     groups = {"posterior": xr.Dataset(variables, samples | _coords(density, columns))}
     if table is not None:
-        rows = density.reading.embedding.inverse(density.reading(table)[0].values)
+        rows = density.reading.embedding.rows(density.reading(table)[0])
         axes = _observed_axes(density, table)
         groups["observed_data"] = xr.Dataset({"y": (tuple(axes), rows)}, axes)
     if stats:

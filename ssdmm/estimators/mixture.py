@@ -12,7 +12,7 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ssdmm.errors import InputError, listing
-from ssdmm.estimators import estimates, held_out, idata, predictive
+from ssdmm.estimators import counting, estimates, held_out, idata, predictive
 from ssdmm.estimators.base import WEIGHT_PRIORS, MixtureBase
 from ssdmm.estimators.census import Census
 from ssdmm.estimators.checks import check_choice, check_count, check_training, interval_ends
@@ -23,8 +23,10 @@ from ssdmm.estimators.summary import Summary
 from ssdmm.estimators.table import Table, as_frame, with_weights
 from ssdmm.inference.posterior import Posterior, credible
 from ssdmm.inference.settings import Settings, computing
+from ssdmm.models.counts import observe
 from ssdmm.models.design import Covariate, covariates_of
 from ssdmm.models.embedding import COMPOSITIONAL
+from ssdmm.models.families.counted import ScaledCounts
 from ssdmm.models.priors import Priors, Resolved
 from ssdmm.models.sample import Sample
 
@@ -55,6 +57,10 @@ class Mixture(DensityMixin, MixtureBase):
     tails : {"auto", "light", "heavy"}
         For ``"ssd"``. ``"auto"`` takes the simplest structure that the rows support, and
         ``correlation="none", tails="light"`` is the paper's model.
+    counts : "auto" or bool
+        Whether rows are multinomial counts, for the three Dirichlet families. ``"auto"`` takes
+        whole numbers as counts where their totals vary and entries of 0, 1 and 2 are common.
+        Counts have no correlation or heavy tails, and fix the SSD's ``a`` at 1.
     location, membership : str, optional
         Formulas of ``covariates`` for the components' location and for their weights, such as
         ``"depth + soil + (1 | site)"``. ``(depth | component)`` gives each component its own slope.
@@ -76,7 +82,7 @@ class Mixture(DensityMixin, MixtureBase):
     Attributes
     ----------
     idata_, model_ : the posterior for ArviZ, and the PyMC model
-    n_components_, correlation_, tails_, parts_, priors_ : what was fitted
+    n_components_, correlation_, tails_, counts_, parts_, priors_ : what was fitted
     covariates_ : the ``kind`` and ``levels`` of each covariate that prediction needs
     structures_ : the score of each structure that ``"auto"`` tried
     checks_ : the posterior predictive checks that the summary reports
@@ -99,6 +105,7 @@ class Mixture(DensityMixin, MixtureBase):
         *,
         correlation: str = "auto",
         tails: str = "auto",
+        counts: bool | str = "auto",
         location: str | None = None,
         membership: str | None = None,
         tune: int | None = None,
@@ -119,6 +126,7 @@ class Mixture(DensityMixin, MixtureBase):
         self.random_state = random_state
         self.correlation = correlation
         self.tails = tails
+        self.counts = counts
         self.location = location
         self.membership = membership
         self.tune = tune
@@ -140,6 +148,7 @@ class Mixture(DensityMixin, MixtureBase):
         settings = self._settings()
         self._forget()
         table = with_weights(self._read(X, covariates, fitting=True), sample_weight)
+        self._choose_counts(table)
         self._fit(table, settings, self._rng())
         if not self.converged_:
             self._warn(self.diagnostics_.message)
@@ -177,7 +186,8 @@ class Mixture(DensityMixin, MixtureBase):
     def _recipe(self) -> Recipe:
         stated = {"weights": WEIGHT_PRIORS[self.weight_prior]} | (self.priors or Priors()).stated()
         most = self.max_components if self.n_components == "auto" else int(self.n_components)
-        return Recipe(self.family, self.embed, stated, most, self._decorrelates(len(self.columns_)))
+        decorrelate = self._decorrelates(len(self.columns_))
+        return Recipe(self.family, self.embed, stated, most, decorrelate, self.counts_)
 
     def _refit(self, table: Table, scale: Table, penalty: tuple[float, float]) -> Density:
         """The nearest mode for other rows; ``minmax`` takes its range from ``scale``."""
@@ -299,6 +309,7 @@ class Mixture(DensityMixin, MixtureBase):
 
         For compositions it is a density over all closed parts but one, and under ``whiten`` over
         the features, so families can be compared. ``minmax`` gives no density of the features.
+        For counts it is the log probability of the row, given its total.
         The intercept of a group that training did not have is integrated out.
         """
         table = self._read(X, covariates)
@@ -367,25 +378,45 @@ class Mixture(DensityMixin, MixtureBase):
         return sample[np.arange(rows or len(frame)) % len(frame)]
 
     def sample(
-        self, n_samples: int | None = None, random_state: Any = None, *, covariates: Any = None
+        self,
+        n_samples: int | None = None,
+        random_state: Any = None,
+        *,
+        covariates: Any = None,
+        totals: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows from the posterior predictive distribution, and their components.
 
         There is one for each row of ``covariates``, unless ``n_samples`` repeats a single row.
-        Without covariates, rows are at their means and in new groups.
+        Without covariates, rows are at their means and in new groups. Counts add up to ``totals``,
+        which by default are like those of the training rows.
         """
         at = self._at(covariates, n_samples)
-        values, labels = self._posterior.simulate(at, self._rng(random_state))
-        return self.density_.reading.embedding.inverse(values), labels
+        return self._simulate(self._posterior, at, totals, self._rng(random_state))
 
     def sample_prior(
-        self, n_samples: int | None = None, random_state: Any = None, *, covariates: Any = None
+        self,
+        n_samples: int | None = None,
+        random_state: Any = None,
+        *,
+        covariates: Any = None,
+        totals: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The same, from the prior predictive distribution."""
         at, rng = self._at(covariates, n_samples), self._rng(random_state)
         draws = self._posterior.model.draw_prior(rng, (1, min(len(at), _PRIOR_DRAWS)))
-        values, labels = replace(self._posterior, draws=draws).simulate(at, rng)
-        return self.density_.reading.embedding.inverse(values), labels
+        return self._simulate(replace(self._posterior, draws=draws), at, totals, rng)
+
+    def _simulate(
+        self, posterior: Posterior, at: Sample, totals: Any, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        (values, labels), family = posterior.simulate(at, rng), posterior.model.family
+        if isinstance(family, ScaledCounts):
+            totals = rng.choice(family.pilot.totals, len(at)) if totals is None else totals
+            at = replace(at, counts=counting.totals_for(totals, len(at)))
+        elif totals is not None:
+            raise InputError("totals are for a model of counts, and this one gives shares.")
+        return self.density_.reading.embedding.rows(observe(at, values, rng)), labels
 
     def profiles(self, prob: float = 0.9, *, covariates: Any = None) -> pd.DataFrame:
         """Each component's typical row, in the user's columns, with a credible interval.

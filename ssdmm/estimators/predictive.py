@@ -12,6 +12,7 @@ from ssdmm.estimators.density import Density
 from ssdmm.estimators.table import Table
 from ssdmm.inference.posterior import log_mean
 from ssdmm.inference.samplers.gibbs import categories
+from ssdmm.models.counts import observe
 from ssdmm.models.sample import Sample
 
 # So many tables are simulated, from so many of the rows, and so many columns are compared.
@@ -44,10 +45,11 @@ def check(density: Density, table: Table) -> dict[str, Check]:
     values, labels = posterior.simulate(copies, rng)
     blank = np.isnan(copies.values)
     blank &= (np.isfinite(values) & ~blank).any(1, keepdims=True)  # A row keeps some part.
-    copies = replace(copies, values=np.where(blank, np.nan, values))
+    copies = observe(copies, np.where(blank, np.nan, values), rng)
     tables = [(sample, categories(few.memberships(sample, 1).T, rng))]
     tables += [(copies[at], labels[at]) for at in np.arange(len(copies)).reshape(_REPLICATES, -1)]
-    columns = np.argsort(-np.isfinite(sample.values).sum(0), kind="stable")[:_MOST_COLUMNS]
+    seen = np.isfinite(sample.values) if sample.counts is None else sample.counts > 0
+    columns = np.argsort(-seen.sum(0), kind="stable")[:_MOST_COLUMNS]
     pairs = np.array([_correlations(density, rows, own, columns) for rows, own in tables])
     found = {}
     if pairs.shape[1] > 1:
@@ -61,6 +63,9 @@ def check(density: Density, table: Table) -> dict[str, Check]:
     found["tails"] = np.array([tail(rows) for rows, _ in tables])
     if len(posterior.model.presence.parts) > 1:
         found["zeros"] = np.array([np.isneginf(rows.values).sum(1).std() for rows, _ in tables])
+    if sample.counts is not None:
+        zeros = np.array([np.equal(rows.counts, 0).sum(1) for rows, _ in tables])
+        found["zeros"] = (zeros - zeros[1:].mean(0)).std(1)  # About what each total should give.
     return {
         n: Check(float(s[0]), float(s[1:].mean()), float(s[1:].std())) for n, s in found.items()
     }

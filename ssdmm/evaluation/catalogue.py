@@ -24,7 +24,7 @@ FAMILY_BY_ACRONYM = {
     "LNMM": "logistic-normal",
 }
 AUTO = "SSD-auto"  # The estimators' default. Every other mixture has the paper's structure.
-PAPER_STRUCTURE = {"correlation": "none", "tails": "light"}
+PAPER_STRUCTURE = {"correlation": "none", "tails": "light", "counts": False}
 _PLAIN = [f"{family}-{method}" for family in FAMILY_BY_ACRONYM for method in ("ML", "B")]
 MIXTURES = [*_PLAIN, AUTO]
 PAPER_MODELS = [name for name in _PLAIN if name != "Gamma-MM-B" and "LNMM" not in name]

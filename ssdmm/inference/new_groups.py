@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg, special, stats
 
+from ssdmm.inference.count_groups import propose
 from ssdmm.models.kernels.memory import Handle
 from ssdmm.models.model import Model
 from ssdmm.models.priors import Linked
@@ -57,7 +58,10 @@ def _joint(model: Model, linked: Linked, sample: Sample) -> np.ndarray:
     positions = plain.pack(linked | {"weights": np.zeros((draws, components))})
     sd, joint = _new_sd(linked, sample, "location"), np.empty((draws, components, count))
     odds = _new_sd(linked, sample, "membership")
-    proposals = [_Proposal(plain, linked, sample.values[0], sd, k, rng) for k in range(components)]
+    by_shares = sd * (sample.counts is None)
+    proposals = [
+        _Proposal(plain, linked, sample.values[0], by_shares, k, rng) for k in range(components)
+    ]
     for s in range(draws):
         draw = np.full(count, s)
         logs = model.log_weights(linked, draw, sample)[:, None] + odds[s] * rng.normal(
@@ -66,8 +70,13 @@ def _joint(model: Model, linked: Linked, sample: Sample) -> np.ndarray:
         joint[s] = special.logsumexp(special.log_softmax(logs, -1), 1).T - np.log(each)
         for k, proposal in enumerate(proposals):
             values = sample.values - model.offsets(linked, draw, np.full(count, k), sample)
-            moved, log_weight = proposal(values, sd[s], each, rng)
-            handle = Handle(plain.fuse(Sample(moved.reshape(-1, moved.shape[-1]))))
+            if (counts := sample.counts) is None:
+                moved, log_weight = proposal(values, sd[s], each, rng)
+            else:
+                drawn = {name: linked[name][s, k] for name in model.family.own}
+                moved, log_weight = propose(drawn, counts, values, sd[s], each, _DOF, rng)
+                counts = np.repeat(counts, moved.shape[1], axis=0)
+            handle = Handle(plain.fuse(Sample(moved.reshape(-1, moved.shape[-1]), counts=counts)))
             density, shares = plain.memberships(handle, log_weight.size, positions[s, None])
             own = (density[0] + np.log(shares[0, k] * components)).reshape(log_weight.shape)
             joint[s, k] += special.logsumexp(own + log_weight, 1) - np.log(own.shape[1])

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ssdmm.models.count_pilot import CountPilot
 from ssdmm.models.design import Design
-from ssdmm.models.families import FAMILIES, Structure
+from ssdmm.models.families import Structure
 from ssdmm.models.families.base import Family
+from ssdmm.models.families.counted import COUNTED
 from ssdmm.models.model import Model
 from ssdmm.models.part import Part
 from ssdmm.models.presence import Presence
@@ -39,9 +41,19 @@ class Blueprint:
             within = family.variances(rows.values)[0]
         return rows, within, overall
 
+    @cached_property
+    def _count_pilot(self) -> CountPilot:
+        return CountPilot.fit(self.sample.repeated())
+
+    def _family(self, structure: Structure, components: int) -> Family:
+        columns = self.sample.values.shape[1]
+        if self.sample.counts is None:
+            return structure.build(columns, components)
+        return COUNTED[self.family](columns, components, pilot=self._count_pilot)
+
     @property
     def _kind(self) -> Family:
-        return FAMILIES[self.family](self.sample.values.shape[1])
+        return self._family(Structure(self.family), 1)
 
     def _regression(self, name: str, components: int) -> Regression:
         design, levels = self.designs[name], self.sample.terms[name].levels
@@ -57,7 +69,7 @@ class Blueprint:
     ) -> Model:
         """A model, with the stated priors over the defaults."""
         rows, within, overall = self._pilot
-        family = structure.build(len(within), components)
+        family = self._family(structure, components)
         zeros = np.flatnonzero(np.isneginf(self.sample.values).any(0))
         presence = Presence(components, tuple(zeros.tolist()))
         scaled: list[tuple[Part, np.ndarray]] = [
@@ -86,8 +98,8 @@ class Blueprint:
     def takes(self, structure: Structure) -> list[str]:
         """The priors that can be stated for a structure."""
         rows, within, _ = self._pilot
-        names = ["weights", *structure.build(len(within), 1).default_priors(rows[:50], within)]
-        names += ["presence"] * (self._kind.support == "simplex")
+        names = ["weights", *self._family(structure, 1).default_priors(rows[:50], within)]
+        names += ["presence"] * (self._kind.support == "simplex" and rows.counts is None)
         for name, design in self.designs.items():
             names += [name] * bool(design.names) + [f"{name}_sd"] * bool(design.groupings)
         return names

@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.ops import wrap_py
 
+from ssdmm.models.counts import observe
 from ssdmm.models.embedding import Embedding
 from ssdmm.models.model import Model
 from ssdmm.models.sample import Sample
@@ -20,7 +21,7 @@ def declare(
     dims: tuple[str, ...] = ("row", "part"),
 ) -> pm.Model:
     """Each part's priors, and the rows ``y`` as the user knows them, with allocations summed out."""
-    rows = embedding.inverse(sample.values)
+    rows = embedding.rows(sample)
     with pm.Model(coords=coords) as declared:
         found = {n: v for part in model.used for n, v in part.declare(model.priors).items()}
         whole = np.isfinite(sample.values).all() and sample.known is None
@@ -38,14 +39,17 @@ def declare(
 def log_likelihood(model: Model, parameters: dict[str, Any], values: Any, sample: Sample) -> Any:
     """Each row's log density in the family's space, less its ``log_measure``."""
     present, log_weights = np.isfinite(sample.values), pt.log(parameters["weights"])
-    shifted = pt.where(present, values, 0.0)[:, None]
+    shifted = values = pt.where(present, values, 0.0)[:, None]
+    if sample.counts is not None:  # The values are the counts, which no offset moves.
+        shifted = pt.zeros_like(values)
     for part in model.regressions:
         predictor = part.predict(parameters, sample.terms[part.name])
         if part.name == "membership":
             log_weights = pt.special.log_softmax(log_weights + predictor, axis=-1)
         else:
             shifted -= predictor[:, None] if predictor.ndim == 2 else predictor.swapaxes(0, 1)
-    joint = log_weights + model.family.log_density(parameters, shifted, present)
+    seen = shifted if sample.counts is None else (values, shifted)
+    joint = log_weights + model.family.log_density(parameters, seen, present)
     if model.presence.parts:
         joint += model.presence.log_chance(parameters["presence"], sample.values)
     if (barred := model.barred(sample)) is not None:
@@ -68,25 +72,30 @@ def _observe(
         values, jacobian = invertible.forward(value)
         return values, jacobian + model.family.log_measure(values)
 
-    def logp(value: Any, *given: Any) -> Any:
+    def logp(value: Any, _width: Any, *given: Any) -> Any:
         shaped = {n: v.reshape(layout[n].shape) for n, v in zip(layout, given, strict=True)}
+        if sample.counts is not None:
+            return log_likelihood(model, shaped, pt.specify_shape(value, rows.shape), sample)
         values, constant = mapped(pt.specify_shape(value, rows.shape).astype("float64"))
         return log_likelihood(model, shaped, values, sample) + constant
 
-    def random(*given: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+    def random(_width: Any, *given: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
         pairs = zip(layout.items(), given, strict=True)
         linked = {n: law.link(v.reshape(1, *law.shape)) for (n, law), v in pairs}
         values = model.simulate(linked, np.zeros(len(sample), int), sample, rng)[0]
-        return embedding.inverse(model.shift(values, np.where(np.isnan(sample.values), np.nan, 0)))
+        values = model.shift(values, np.where(np.isnan(sample.values), np.nan, 0))
+        return embedding.rows(observe(sample, values, rng))
 
-    signature = ",".join(f"({','.join(law.dims)})" for law in layout.values()) + "->(observed)"
+    # PyTensor must find the width of a row among the parameters, so the first only states that.
+    axes = ",".join(f"({','.join(law.dims)})" for law in layout.values())
     # As a constant, the rows keep their blanks; PyMC would impute the NaN of an array.
     return pm.CustomDist(
         "y",
+        np.zeros(rows.shape[1]),
         *(found[name] for name in layout),
         logp=logp,
         random=random,
-        signature=signature,
+        signature=f"(observed),{axes}->(observed)",
         support_point=lambda rv, *_: pt.zeros_like(rv),
         observed=pt.constant(rows),
         dims=dims,

@@ -7,6 +7,7 @@ import numpy as np
 
 from ssdmm.models import maps
 from ssdmm.models.families.base import Support
+from ssdmm.models.sample import Sample
 
 EMBEDS = ("closure", "logratio", "whiten", "minmax")
 COMPOSITIONAL = ("closure", "logratio")
@@ -70,6 +71,11 @@ class Embedding:
         return len(self.steps) == 1
 
     @property
+    def is_counts(self) -> bool:
+        """Whether the rows are counts."""
+        return isinstance(self.steps[0], maps.Counts)
+
+    @property
     def invertible(self) -> "Embedding":
         """The chain from the rows that ``inverse`` gives."""
         return Embedding([step for step in self.steps if not isinstance(step, maps.MinMax)])
@@ -87,6 +93,10 @@ class Embedding:
         for step in reversed(self.steps):
             values = step.inverse(values)
         return values
+
+    def rows(self, sample: Sample) -> np.ndarray:
+        """A sample as the user knows it: its counts, or else ``inverse`` of its values."""
+        return self.inverse(sample.values) if sample.counts is None else sample.counts
 
     def inverse_logs(self, values: np.ndarray) -> np.ndarray:
         """Back to the logarithms of closed compositions, which cannot underflow."""

@@ -45,6 +45,22 @@ class Closure:
 
 
 @dataclass(frozen=True)
+class Counts(Closure):
+    """From counts to rough log shares, for starts and checks; the model reads the counts."""
+
+    # All parts together get this much more. Half a count each would make depth look like a cluster.
+    added: float = 0.02
+
+    def forward(self, rows: np.ndarray) -> Mapped:
+        shares = rows / np.nansum(rows, axis=1, keepdims=True)
+        return np.log(shares + self.added / rows.shape[1]), 0.0
+
+    def shares(self, values: np.ndarray) -> np.ndarray:
+        """The shares that gave these values."""
+        return np.maximum(np.exp(values) - self.added / values.shape[1], 0)
+
+
+@dataclass(frozen=True)
 class MinMax:
     """Scales each feature into (0, 1), clipping new rows to the range seen in training."""
 

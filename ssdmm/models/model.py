@@ -8,7 +8,7 @@ import numpy as np
 from ssdmm.models.families.base import Family
 from ssdmm.models.kernels.memory import Handle
 from ssdmm.models.kernels.mixture import MIXTURE, Fused, memberships
-from ssdmm.models.kernels.rows import ABSENT, in_blocks, pack
+from ssdmm.models.kernels.rows import ABSENT, in_blocks
 from ssdmm.models.maps import close_logs
 from ssdmm.models.part import Part
 from ssdmm.models.presence import Presence
@@ -140,7 +140,7 @@ class Model:
         }
         nothing, barred = np.zeros((0, 0, 0)), self.barred(sample)
         mask = nothing if barred is None else in_blocks(ABSENT * barred)
-        rows = pack(sample.values, sample.weights)
+        rows = self.family.lay_out(sample)
         return Fused(MIXTURE.routines(), rows, **fused, tilt=mask, held=nothing, strength=1.0)
 
     def memberships(

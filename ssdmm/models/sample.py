@@ -26,12 +26,14 @@ class Sample:
         weight: How many times each row counts; by default once.
         terms: The covariates, by the name of their regression.
         known: Each row's class, or -1 where it is not known.
+        counts: The whole numbers, where they are modelled. ``values`` are then rough log shares.
     """
 
     values: np.ndarray
     weight: np.ndarray | None = None
     terms: dict[str, Terms] = field(default_factory=dict)
     known: np.ndarray | None = None
+    counts: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.values)

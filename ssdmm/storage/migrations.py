@@ -52,9 +52,11 @@ def _from_1(node: Node) -> Node:
         return Node(kind, {}, arguments)
     fields = {name.removesuffix("_"): item for name, item in node.fields.items()}
     if kind in ("Mixture", "MixtureClassifier"):
-        arguments = arguments | {"correlation": "none", "tails": "light"}
+        arguments = arguments | {"correlation": "none", "tails": "light", "counts": False}
     if kind == "Mixture" and fields:
         fields = _mixture_from_1(arguments["family"], fields)
+    if kind in ("Mixture", "MixtureClassifier") and fields:
+        fields["counting"] = _value("Counting", counts=False, reason="")
     if kind == "MixtureClassifier" and fields:
         classes = fields["classes"].tolist()
         if not len(classes) == len(fields["mixtures"]) == len(fields["class_counts"]):

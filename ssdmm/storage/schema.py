@@ -52,7 +52,7 @@ _COLUMNS = "feature_names_in units"
 RECORDS = {
     "Mixture": _estimator(
         "estimators.mixture:Mixture",
-        "n_features_in columns density diagnostics converged",
+        "n_features_in columns counting density diagnostics converged",
         optional=_COLUMNS,
         data="training",
         derived="census checks novelty occupancy",
@@ -63,7 +63,7 @@ RECORDS = {
     ),
     "MixtureClassifier": _estimator(
         "estimators.classifier:MixtureClassifier",
-        "n_features_in classes class_counts calibration converged",
+        "n_features_in classes class_counts counting calibration converged",
         optional=_COLUMNS,
         mixtures="fits_",
     ),
@@ -99,6 +99,13 @@ RECORDS = {
     ),
     "scaled-dirichlet": _value("models.families.dirichlet:ScaledDirichlet", "columns components"),
     "dirichlet": _value("models.families.dirichlet:Dirichlet", "columns components"),
+    "scaled-dirichlet-counts": _value(
+        "models.families.counted:ScaledCounts", "columns components pilot"
+    ),
+    "dirichlet-counts": _value(
+        "models.families.counted:DirichletCounts", "columns components pilot"
+    ),
+    "CountPilot": _value("models.count_pilot:CountPilot", "shares reach precision totals rows"),
     "gamma": _value("models.families.gamma:Gamma", "columns components"),
     "gaussian": _value("models.families.gaussian:Gaussian", "columns components"),
     "logistic-normal": _value("models.families.gaussian:LogisticNormal", "columns components"),
@@ -117,6 +124,7 @@ RECORDS = {
     ),
     "Embedding": _value("models.embedding:Embedding", "steps"),
     "Closure": _value("models.maps:Closure"),
+    "Counts": _value("models.maps:Counts", "added"),
     "MinMax": _value("models.maps:MinMax", "low high margin"),
     "LogRatios": _value("models.maps:LogRatios"),
     "Softmax": _value("models.maps:Softmax"),
@@ -131,6 +139,7 @@ RECORDS = {
     "Census": _value(
         "estimators.census:Census", "rows zeros missing usual spread present measured"
     ),
+    "Counting": _value("estimators.counting:Counting", "counts reason"),
     "Check": _value("estimators.predictive:Check", "observed expected sd"),
     "Novelty": _value("estimators.held_out:Novelty", "folds scores"),
     "Calibration": _value("estimators.calibration:Calibration", "slope knee shift"),

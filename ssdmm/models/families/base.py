@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ssdmm.models.kernels.interface import KERNEL, Spec
+from ssdmm.models.kernels.rows import Rows, pack
 from ssdmm.models.part import Part, Round
 from ssdmm.models.pilot import k_means
 from ssdmm.models.priors import Linked, Parameter, Resolved
@@ -150,6 +151,10 @@ class Family(Part):
     def laws(self, priors: Resolved) -> dict[str, tuple[int, tuple[np.ndarray, ...]]]:
         """The law and arguments that the kernel applies to each parameter."""
         return {name: (law.code, priors[name]) for name, law in self._with_priors().items()}
+
+    def lay_out(self, sample: Sample) -> Rows:
+        """The rows as its kernel reads them."""
+        return pack(sample.values, sample.weights)
 
     def fuse(self, at: int, priors: Resolved, sample: Sample) -> Spec:
         ends, laws = np.cumsum(list(self.entries.values())), self.laws(priors)

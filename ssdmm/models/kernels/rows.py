@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssdmm.models.kernels.cells import NO_CELLS, Cells
 from ssdmm.models.kernels.memory import ByteMatrix, Cube, IndexMatrix, Matrix
 
 # What a row says about a part.
@@ -23,6 +24,7 @@ class Rows(NamedTuple):
     weight: Matrix  # (block, row in the block); 0 for padding
     pattern: IndexMatrix  # (block, row in the block); an index into ``states``
     states: ByteMatrix  # (pattern, column); PRESENT, ZERO or MISSING
+    cells: Cells = NO_CELLS  # the counts, for a family of counts
 
 
 def pack(values: np.ndarray, weight: np.ndarray) -> Rows:

@@ -22,7 +22,7 @@ def _gather(rows: Rows, members: np.ndarray) -> Rows:
         weight[block, n], pattern[block, n] = 1.0, rows.pattern[source, i]
         for d in range(columns):
             values[block, d, n] = rows.values[source, d, i]
-    return Rows(values, weight, pattern, rows.states)
+    return Rows(values, weight, pattern, rows.states, rows.cells)
 
 
 @jit

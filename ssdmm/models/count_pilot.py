@@ -1,0 +1,102 @@
+"""A rough negative binomial for each part of a table of counts, found before any model."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ssdmm.models.pilot import k_means
+from ssdmm.models.sample import Sample
+
+# Rows enough for a variance, and clusters to spare.
+_MOST_ROWS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 1000, 8, 25
+# The precisions tried: from rows that hold one part each to all but multinomial ones.
+_PRECISIONS = np.geomspace(0.3, 1e6, 16)
+# Before its own counts are seen, a part's log precision has this SD about the common one.
+_SPREAD = 1.5
+_TOTALS = 32  # So many quantiles stand for the rows' totals.
+_AXES = 12  # Clusters are sought along so many principal axes.
+
+
+@dataclass(frozen=True, eq=False)
+class CountPilot:
+    """What default priors and coordinates are scaled to.
+
+    Attributes:
+        shares: Each part's mean share.
+        reach: The same in the cluster of one of its counts; more where it is confined to a few.
+        precision: Each part's shape over its share, within clusters.
+        totals: Quantiles of the rows' totals.
+        rows: How many rows there are.
+    """
+
+    shares: np.ndarray
+    reach: np.ndarray
+    precision: np.ndarray
+    totals: np.ndarray
+    rows: float
+
+    @classmethod
+    def fit(cls, sample: Sample) -> Self:
+        """From unweighted rows. The seed is fixed."""
+        assert sample.counts is not None
+        rng, rows, counts = np.random.default_rng(0), len(sample), np.nan_to_num(sample.counts)
+        middles = (np.arange(_TOTALS) + 0.5) / _TOTALS
+        totals = np.quantile(counts.sum(1), middles, method="inverted_cdf")
+        chosen = np.sort(rng.permutation(rows)[:_MOST_ROWS])
+        counts, values = counts[chosen], sample.values[chosen]
+        clusters = min(_MOST_CLUSTERS, 1 + len(counts) // _ROWS_A_CLUSTER)
+        labels = k_means(principal_axes(values), clusters, rng)
+        members, depth = labels == np.unique(labels)[:, None], counts.sum(1, keepdims=True)
+        # A shallow row says less about its shares; past a hundred counts, all say as much.
+        weight = depth / (depth + 100)
+        sums, sizes = members @ (weight * counts / depth), members @ weight
+        shares = (sums.sum(0) + 0.5 * weight.sum() / depth.sum()) / weight.sum()
+        means = (sums + shares * weight.mean()) / (sizes + weight.mean())
+        fit = _log_likelihoods(counts, members.argmax(0), means)
+        logs = np.log(_PRECISIONS)[:, None]
+        common = logs[fit.sum(1).argmax()]
+        chances = special.softmax(fit - ((logs - common) / _SPREAD) ** 2 / 2, axis=0)
+        reach = (sizes * means**2).sum(0) / (sizes * means).sum(0)
+        return cls(shares, reach, np.exp((chances * logs).sum(0)), totals, float(rows))
+
+    @property
+    def alpha(self) -> np.ndarray:
+        """Each part's shape."""
+        return self.shares * self.precision
+
+    @property
+    def information(self) -> np.ndarray:
+        """The precision that one row gives each part's log share."""
+        totals = self.totals[:, None]
+        return self.alpha * (totals / (totals + self.precision)).mean(0)
+
+
+def principal_axes(values: np.ndarray) -> np.ndarray:
+    """Rows on the first principal axes of their root shares, which depth hardly moves.
+
+    Distances there are Hellinger's (Legendre and Gallagher, "Ecologically meaningful
+    transformations for ordination of species data").
+    """
+    from sklearn.utils.extmath import randomized_svd
+
+    roots = np.exp(values / 2)
+    roots = np.nan_to_num(roots - np.nanmean(roots, axis=0))
+    if roots.shape[1] <= _AXES:
+        return roots
+    left, sizes, _ = randomized_svd(roots, _AXES, n_iter=2, random_state=0)
+    return left * sizes
+
+
+def _log_likelihoods(counts: np.ndarray, labels: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """By precision and part, given each row's cluster and the clusters' mean shares."""
+    (row, part), depth, found = np.nonzero(counts), counts.sum(1), []
+    count, mean = counts[row, part], means[labels[row], part]
+    for precision in _PRECISIONS:
+        alpha = precision * mean
+        cells = special.gammaln(alpha + count) - special.gammaln(alpha)
+        cells -= count * np.log1p(precision / depth)[row]
+        zeros = np.bincount(labels, np.log1p(depth / precision)) @ means
+        found.append(np.bincount(part, cells, counts.shape[1]) - precision * zeros)
+    return np.array(found)

@@ -1,0 +1,51 @@
+"""A table of counts for the compiled kernels, which visit only the cells above zero."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ssdmm.models.kernels.memory import IndexMatrix, Integers, Vector
+
+PART, PAIR = 0, 1
+
+
+class Cells(NamedTuple):
+    """The cells above zero, row after row.
+
+    A pair is a part with a count. Many cells share one, and so share its gamma functions. The
+    first pairs are every part with a count of zero.
+    """
+
+    first: Integers  # (row + 1,); where each row's cells begin
+    index: IndexMatrix  # (PART or PAIR, cell)
+    count: Vector  # (cell,)
+    pair_part: Integers
+    pair_count: Vector
+    total: Vector  # (row,)
+    constant: Vector  # (row,); the logarithm of the total, over the factorials of the counts
+    gapped: Integers  # (row,); whether some part was not counted
+    shifted: int  # whether rows have offsets
+
+
+def list_cells(counts: np.ndarray, shifted: bool = False) -> Cells:
+    """Lay out whole numbers, of which NaN is a part that was not counted."""
+    (rows, parts), (row, part) = counts.shape, np.nonzero(counts > 0)
+    count = counts[row, part]
+    levels, level = np.unique(count, return_inverse=True)
+    keys, pair = np.unique(level * parts + part, return_inverse=True)
+    total = np.bincount(row, count, rows)
+    return Cells(
+        np.searchsorted(row, np.arange(rows + 1)),
+        np.array([part, parts + pair]),
+        count,
+        np.concatenate([np.arange(parts), keys % parts]),
+        np.concatenate([np.zeros(parts), levels[keys // parts]]),
+        total,
+        np.log(total) - np.bincount(row, special.gammaln(levels + 1)[level], rows),
+        np.isnan(counts).any(1),
+        int(shifted),
+    )
+
+
+NO_CELLS = list_cells(np.zeros((0, 1)))
