@@ -1,5 +1,6 @@
 """``ssdmm benchmark``."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +10,10 @@ from ssdmm.cli import options
 from ssdmm.cli.messages import say, show
 from ssdmm.errors import InputError
 
-_SHOWN = ["accuracy", "auc", "naive_accuracy", "log_density"]
+_SHOWN = [
+    *("accuracy", "auc", "held_out_site_accuracy", "pooled_accuracy", "internal_accuracy"),
+    *("naive_accuracy", "log_density"),
+]
 
 
 def benchmark(
@@ -19,8 +23,8 @@ def benchmark(
         str | None,
         Option(
             metavar="A,B",
-            help="GMM, Gamma-MM, DMM, SDMM, SSDMM or LNMM, with -ML or -B; SVM; Majority; SGS; SS; "
-            "SGS[BACKBONE].  [default: all but Gamma-MM-B, SGS and SS]",
+            help="GMM, Gamma-MM, DMM, SDMM, SSDMM or LNMM, with -ML or -B; SVM; Majority; "
+            "Covariates; SGS; SS; SGS[BACKBONE].  [default: all but Gamma-MM-B, SGS and SS]",
         ),
     ] = None,
     folds: Annotated[
@@ -32,6 +36,20 @@ def benchmark(
     hold_out: Annotated[
         float | None, Option(metavar="SHARE", help="Test on this share, instead of on folds.")
     ] = None,
+    leave_site_out: Annotated[
+        bool, Option("--leave-site-out", help="Test on each site in turn, instead of on folds.")
+    ] = False,
+    external: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Test on this second data set, instead of on folds."),
+    ] = None,
+    covariates: Annotated[
+        str | None, Option(metavar="A,B", help="Columns, such as age, that the models also get.")
+    ] = None,
+    subgroups: Annotated[
+        str | None, Option(metavar="A,B", help="Columns by which to break the scores down.")
+    ] = None,
+    sensitivity: options.Sensitivity = None,
     positive: options.Positive = None,
     label: options.Label = None,
     group: options.Group = None,
@@ -40,6 +58,7 @@ def benchmark(
     metadata: options.Metadata = None,
     samples: options.Samples = None,
     site: options.Site = None,
+    weight: options.Weight = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     below_limit: options.BelowLimit = None,
@@ -72,14 +91,18 @@ def benchmark(
     """Compare models on folds that never divide a patient. Run it again to resume."""
     from ssdmm import evaluation
     from ssdmm.cli import building, outputs
+    from ssdmm.data.names import split_names
     from ssdmm.evaluation import catalogue, report
     from ssdmm.evaluation.audits import findings
 
-    dataset = evaluation.load_dataset(
-        data,
+    protocol = evaluation.Protocol(
+        folds, repeats, hold_out, seed=seed, leave_site_out=leave_site_out
+    )
+    load = partial(
+        evaluation.load_dataset,
         label=label,
         group=group,
-        columns=columns,
+        covariates=[*split_names(covariates), *split_names(subgroups)],
         exclude=",".join(exclude or ()),
         metadata=metadata,
         samples=samples,
@@ -90,12 +113,17 @@ def benchmark(
         decimal=decimal,
         below_limit=below_limit,
     )
+    dataset = load(data, columns=columns, weight=weight)
+    parts = list(dataset.X.columns) if dataset.kind == "table" else None
+    tested = None if external is None else load(external, columns=parts)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
     for name in (report.PAGE, *(f"{table}.csv" for table in report.TABLES)):
-        outputs.check_output(out / name, dataset, metadata)
+        for inputs in filter(None, (dataset, tested)):
+            outputs.check_output(out / name, inputs, metadata)
     say(*dataset.notes)
-    options.refuse_limits(dataset)
+    for inputs in filter(None, (dataset, tested)):
+        options.refuse_limits(inputs)
     training = options.given(epochs=epochs, weights=weights, fine_tune=fine_tune or None)
     backbone = building.split_features(features)[1]
     if not backbone and not any(map(catalogue.is_network, catalogue.model_names(models or ""))):
@@ -108,18 +136,24 @@ def benchmark(
             features, lungs, jobs=jobs, seed=seed, **(training if backbone else {})
         )
         dataset = building.settle_masks(dataset, extractor, folder=masks, lungs=lungs)
+        if tested:
+            tested = building.settle_masks(tested, extractor, folder=masks, lungs=lungs)
     sampling = options.given(method=method, draws=draws, tune=tune, chains=chains)
     sampling |= options.given(counts=options.parse_counts(counts))
     with evaluation.workers(scheduler, jobs):
         study = evaluation.benchmark(
             dataset,
             models,
-            evaluation.Protocol(folds, repeats, hold_out, seed=seed),
+            protocol,
             features=extractor,
             mixture=sampling
             | options.given(embed=embed, n_components=options.parse_components(components)),
             network=training,
+            external=tested,
+            covariates=covariates,
+            subgroups=subgroups,
             positive=positive,
+            sensitivity=sensitivity,
             reduce=reduce,
             copies=copies,
             audits=audits,
@@ -129,8 +163,13 @@ def benchmark(
     table = evaluation.write_report(study, out)
 
     detected = study.results.positive
-    show(f"Scored by {study.protocol}." + (f" Positive class: {detected}." if detected else ""))
-    show(table.filter(["model", *_SHOWN]).to_string(index=False, float_format="%.3f", na_rep=""))
+    show(f"Scored by {study.design}." + (f" Positive class: {detected}." if detected else ""))
+    rates = [] if sensitivity is None else ["sensitivity", "specificity"]
+    show(
+        table.filter(["model", *rates, *_SHOWN]).to_string(
+            index=False, float_format="%.3f", na_rep=""
+        )
+    )
     say(*study.notes[len(dataset.notes) :])
     for finding in findings(study, table):
         show(f"{finding.title}: {finding.text}")

@@ -53,6 +53,7 @@ def fit(
     chains: options.Chains = None,
     class_prior: options.ClassPrior = None,
     threshold: options.Threshold = None,
+    sensitivity: options.Sensitivity = None,
     positive: options.Positive = None,
     model: Annotated[
         Literal["mixture", "SGS", "SS"],
@@ -81,6 +82,8 @@ def fit(
     )
     decision = given(class_prior=class_prior, threshold=threshold, positive=positive)
     training = given(fine_tune=fine_tune or None, epochs=epochs, weights=weights)
+    if sensitivity is not None:
+        refuse("--sensitivity sets the threshold", threshold=threshold)
     count = options.parse_components(components)
 
     import numpy as np
@@ -116,6 +119,8 @@ def fit(
     outputs.check_output(out, whole, metadata)
     regression.check_effects(effects, formulas, count, whole, out, metadata)
     _describe(dataset, len(whole))
+    if sensitivity is not None:
+        _check_sensitivity(dataset, sensitivity, positive)
 
     settings = mixture | given(n_components=count, n_jobs=jobs, random_state=seed)
     estimator: Any
@@ -147,7 +152,9 @@ def fit(
     labels.allow_unlabelled(estimator, dataset, unlabelled)
 
     with evaluation.workers(scheduler, jobs):
-        _fit(estimator, dataset, copies, options.is_composition(embed))
+        groups = _fit(estimator, dataset, copies, options.is_composition(embed))
+        if sensitivity is not None:
+            _set_threshold(estimator, dataset, groups, sensitivity, seed)
         units.record(estimator, dataset)
         ssdmm.save(estimator, out, include_data)
         if dataset.kind == "images":
@@ -194,7 +201,8 @@ def _describe(data: "Observations", total: int) -> None:
         say(f"Fitting to {rows}: {counted(data.y)}.")
 
 
-def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) -> None:
+def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) -> Any:
+    """Fit the estimator, and return the groups that it was told to keep whole."""
     from ssdmm.estimators.images import SkippedImagesWarning
     from ssdmm.estimators.routing import fit_arguments
     from ssdmm.evaluation import find_families
@@ -206,7 +214,7 @@ def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) 
     weighting |= fit_arguments(estimator, covariates=data.covariates)
     if data.y is None:
         estimator.fit(data.X, **weighting)
-        return
+        return None
     groups = data.groups
     if groups is None and copies:
         groups = find_families(data, composition)
@@ -217,3 +225,46 @@ def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) 
         warnings.simplefilter("ignore", MaskWarning)
         known = fit_arguments(estimator, groups=groups, masks=data.masks)
         estimator.fit(data.X, data.y, **known, **weighting)
+    return groups
+
+
+def _check_sensitivity(data: "Observations", sensitivity: float, positive: str | None) -> None:
+    import numpy as np
+
+    from ssdmm.classes import positive_class
+    from ssdmm.evaluation.thresholds import Requirement
+
+    detected = None if data.y is None else positive_class(np.unique(data.y), positive)
+    Requirement.of(sensitivity, data.y, detected).check(np.asarray(data.y), data.groups)
+
+
+def _set_threshold(
+    estimator: Any, data: "Observations", groups: Any, sensitivity: float, seed: int
+) -> None:
+    import numpy as np
+
+    from ssdmm.classes import positive_class
+    from ssdmm.estimators.predictions import final_model
+    from ssdmm.evaluation import threshold_for
+
+    usable = [at for at in range(len(data)) if at not in getattr(estimator, "skipped_", ())]
+    data, decider = data.subset(usable), final_model(estimator)
+    positive = positive_class(decider.classes_.tolist(), decider.positive)
+    say("Fitting again without each of a few folds, to choose the threshold.")
+    threshold = threshold_for(
+        estimator,
+        data.X,
+        np.asarray(data.y),
+        sensitivity,
+        positive=positive,
+        seed=seed,
+        n_jobs=1,  # Each fit uses the cores itself.
+        groups=None if groups is None else groups[usable],
+        sample_weight=data.weights,
+        masks=data.masks,
+    )
+    decider.set_params(threshold=threshold, positive=positive)
+    say(
+        f"Calling {positive} from a probability of {threshold:.3g} up, which should detect "
+        f"{100 * sensitivity:g}% of it in new data from the same source."
+    )

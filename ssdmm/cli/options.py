@@ -106,6 +106,13 @@ Threshold = Annotated[
     float | None,
     Option(min=0, max=1, metavar="P", help="Call the positive class from this probability up."),
 ]
+Sensitivity = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE",
+        help="Set the threshold to detect this share of the positive class, on held-out rows.",
+    ),
+]
 Positive = Annotated[
     str | None, Option(metavar="CLASS", help="The class that counts as a detection.")
 ]

@@ -126,12 +126,22 @@ def save_plot(drawn: Any, path: Path) -> None:
 def _pictures(
     data: "Observations", skipped: Container[int], folder: Path, kind: str
 ) -> list[tuple[Path, Path, Any]]:
-    """Return each picture's path, image and mask. The paths mirror the images' own folders."""
+    """Return each picture's path, image and mask. The paths mirror the images' own folders.
+
+    Of images outside the data's folder, they keep only enough folders to tell them apart.
+    """
     usable = [at for at in range(len(data)) if at not in skipped]
     images = [Path(os.path.abspath(data.X[at])) for at in usable]
     root = os.path.commonpath([image.parent for image in images]) if images else ""
+    names = [image.relative_to(root) for image in images]
+    home = data.source if data.source.is_dir() else data.source.parent
+    if not Path(root).is_relative_to(os.path.abspath(home)):
+        folders, depth = {name.parts[:-1] for name in names}, 1
+        while len({steps[-depth:] for steps in folders}) < len(folders):
+            depth += 1
+        names = [Path(*name.parts[-depth - 1 :]) for name in names]
     masks = [None] * len(usable) if data.masks is None else data.masks[usable]
     return [
-        (folder / f"{image.relative_to(root)}.{kind}.png", image, mask)
-        for image, mask in zip(images, masks, strict=True)
+        (folder / f"{name}.{kind}.png", image, mask)
+        for name, image, mask in zip(names, images, masks, strict=True)
     ]

@@ -42,6 +42,9 @@ def predict(
     class_prior: options.ClassPrior = None,
     threshold: options.Threshold = None,
     positive: options.Positive = None,
+    by_patient: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write one pooled prediction a patient.")
+    ] = None,
     masks: options.Masks = None,
     overlays: options.Overlays = None,
     occlusion: Annotated[
@@ -93,6 +96,9 @@ def predict(
     say(*dataset.notes)
     options.refuse_limits(dataset)
     outputs.check_table(out, dataset, model, metadata)
+    if by_patient:
+        _check_patients(by_patient, dataset, out)
+        outputs.check_table(by_patient, dataset, model, metadata)
 
     with evaluation.workers(scheduler, jobs):
         if takes_images:
@@ -103,6 +109,8 @@ def predict(
         else:
             options.refuse(f"{data} is a table of numbers", overlays=overlays, occlusion=occlusion)
             table = _predict_rows(estimator, dataset, named=fitted_names is not None)
+        if by_patient:
+            _write_patients(estimator, dataset, table, by_patient)
         table.insert(0, "file" if takes_images else "row", dataset.names)
         table = _with_ids(table, dataset)
         if dataset.y is not None:
@@ -144,6 +152,7 @@ def _reasons(table: "pd.DataFrame", column: str) -> dict[Any, str]:
 
 def _summarise(estimator: Any, data: "Observations", table: "pd.DataFrame") -> None:
     from ssdmm.cli.outputs import counted
+    from ssdmm.cli.scores import show_scores
     from ssdmm.estimators.predictions import final_model
 
     labelled = table["label"].notna().to_numpy()
@@ -153,30 +162,30 @@ def _summarise(estimator: Any, data: "Observations", table: "pd.DataFrame") -> N
         say(f"{novel} of {labelled.sum()} have a novelty above 0.99; about 1% is usual.")
     if not getattr(final_model(estimator), "converged_", True):
         say("Warning: this model's fit did not converge. Print the loaded model to see why.")
-    if data.y is None or prefix:
-        return
-    classes = [str(name) for name in estimator.classes_]
-    if strangers := sorted(set(data.y.tolist()) - {"", *classes}):
-        say(f"Not scored: the model does not know the classes {listing(strangers)}.")
-        return
-    for split in [None] if data.split is None else sorted(set(data.split.tolist())):
-        rows = labelled & (data.y != "") & (split is None or data.split == split)
-        if rows.any():
-            show(_score(table[rows], classes, f"{split} rows" if split else "known labels"))
+    if data.y is not None and not prefix:
+        positive = getattr(final_model(estimator), "positive", None)
+        show_scores(table, data, estimator.classes_, positive)
 
 
-def _score(table: "pd.DataFrame", classes: list[str], what: str) -> str:
+def _check_patients(out: Path, data: "Observations", rows: Path) -> None:
+    if out.resolve() == rows.resolve():
+        raise InputError("--by-patient and --out name the same file. Give each its own.")
+    if data.groups is None or not data.patients_known:
+        raise InputError(f"{data.source} names no patients. Name their column with --group.")
+    if (blank := data.groups == "").any():
+        raise InputError(
+            f"{data.source}: there is no patient for {listing(data.names[blank])}. Give each one, "
+            "or leave out --by-patient."
+        )
+
+
+def _write_patients(estimator: Any, data: "Observations", table: "pd.DataFrame", out: Path) -> None:
     import numpy as np
 
-    from ssdmm.evaluation.metrics import measure
+    from ssdmm import evaluation
+    from ssdmm.estimators.predictions import final_model
 
-    truth, called = (
-        table[name].astype(str).map(classes.index).to_numpy(int)
-        for name in ("known_label", "label")
-    )
-    scores = table[[f"p_{name}" for name in classes]].to_numpy(float)
-    found = measure(
-        truth, called, scores, 1 if len(classes) == 2 else None, np.ones((1, len(table)))
-    )
-    auc = "" if np.isnan(found["auc"][0]) else f", AUC {found['auc'][0]:.3f}"
-    return f"On {len(table)} {what}: accuracy {found['accuracy'][0]:.1%}{auc}."
+    decide = getattr(final_model(estimator), "decide", None)
+    pooled = evaluation.pool_by_patient(table, np.asarray(data.groups), decide)
+    evaluation.write_table(pooled, out)
+    show(f"Wrote {len(pooled)} patients to {out}.")

@@ -1,3 +1,4 @@
+from .benchmarking import benchmark as benchmark
 from .cluster import workers as workers
 from .copies import find_copies as find_copies
 from .copies import find_families as find_families
@@ -12,6 +13,7 @@ from .fitting import Variant as Variant
 from .harness import cross_validate as cross_validate
 from .harness import positive_class as positive_class
 from .harness import threshold_for as threshold_for
+from .pooling import pool_by_patient as pool_by_patient
 from .protocol import Protocol as Protocol
 from .report import write_report as write_report
 from .results import Results as Results
@@ -19,5 +21,5 @@ from .splits import Split as Split
 from .splits import given_split as given_split
 from .splits import hold_out as hold_out
 from .splits import k_fold as k_fold
+from .splits import leave_site_out as leave_site_out
 from .study import Study as Study
-from .study import benchmark as benchmark

@@ -1,18 +1,22 @@
 """What the audits of a study found, in plain words."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ssdmm.errors import listing
 from ssdmm.evaluation.shortcuts import label_shortcuts
-from ssdmm.evaluation.study import Study
+from ssdmm.evaluation.statistics import FEWEST_GROUPS, are_enough
+from ssdmm.evaluation.study import OTHER_SPLITS, Study
 from ssdmm.identifiers import id_codes
 
 # A control does about as well when its AUC has this share of the best model's gain over chance.
 CONTROL_SHARE = 0.8
 _INFLATION = 0.02
+# A loss of accuracy at a new site that the loss of its training rows does not explain.
+_SITE_COST = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Finding:
 def findings(study: Study, table: pd.DataFrame) -> list[Finding]:
     """Return the findings, given the study's ``table``."""
     found = [_copies(study), _naive(study, table), _control(study, table), _health(study)]
-    found += [_shortcuts(study), _patients(study)]
+    found += [_sites(study, table), _shortcuts(study), _patients(study), _few_units(study)]
     return [finding for finding in found if finding]
 
 
@@ -43,6 +47,13 @@ def copy_table(study: Study) -> pd.DataFrame:
 
 def _patients(study: Study) -> Finding:
     data, unit = study.data, "images" if study.data.kind == "images" else "rows"
+    if data.groups is not None and not data.patients_known:
+        return Finding(
+            "Patients",
+            f"The {unit} that share an id stay on one side of every split, but the data do not say "
+            "that all the patients are named. If some are not, the scores are too high and the "
+            "intervals too narrow. Name their column with --group.",
+        )
     if not data.patients_known:
         return Finding(
             "Patients",
@@ -56,6 +67,57 @@ def _patients(study: Study) -> Finding:
         "Patients",
         f"The {len(data)} {unit} come from {count} patients or groups, and each lies on one side "
         f"of every split.{joined}",
+    )
+
+
+def _few_units(study: Study) -> Finding | None:
+    results = study.results
+    units = results.units[np.unique(np.concatenate([split.test for split in results.splits]))]
+    if are_enough(units):
+        return None
+    what = "site" if results.holds_out_sites else "row" if results.patients is None else "group"
+    advice = {
+        "site": " Each site's own scores, in by_site.csv, have intervals.",
+        "group": " If the groups are hospitals, name them with --site, not --group.",
+    }
+    return Finding(
+        "Intervals",
+        f"The test rows come from too few {what}s ({len(set(units))}; it takes {FEWEST_GROUPS}, "
+        "with none holding most rows) to tell how another would score. So the overall scores have "
+        f"no intervals or p-values.{advice.get(what, '')}",
+    )
+
+
+def _sites(study: Study, table: pd.DataFrame) -> Finding | None:
+    if reasons := " ".join(study.not_run.values()):
+        title = OTHER_SPLITS[next(iter(study.not_run))].lower()
+        return Finding("Sites", f"There is no {title} score. {reasons}", True)
+    score = "accuracy" if "accuracy" in table else "log_density"
+    at_home, away, here, there = "", "", "with the sites pooled", "at a site that it never saw"
+    if study.held_out_site:
+        away = "held_out_site_"
+        here = here if study.protocol.is_random else "on the data's own split"
+    elif study.pooled:
+        at_home = "pooled_"
+    elif study.internal:
+        at_home, here, there = "internal_", "on folds of the training set", "on the external set"
+    else:
+        return None
+    both = table.dropna(subset=[at_home + score, away + score])
+    if both.empty:
+        return Finding("Sites", "The sites could not be compared: see the failed fits.", True)
+    row = both.loc[both[at_home + score].idxmax()]
+
+    def scores(run: str) -> str:
+        if score == "log_density":
+            return f"log density {row[run + score]:.2f}"
+        auc = "" if pd.isna(row[f"{run}auc"]) else f" and AUC {row[f'{run}auc']:.3f}"
+        return f"accuracy {row[run + score]:.1%}{auc}"
+
+    text = f"The best model {here}, {row['model']}, has {scores(at_home)}; {there}, {scores(away)}."
+    worse = score == "accuracy" and row[at_home + score] - row[away + score] >= _SITE_COST
+    return Finding(
+        "Sites", text + " Expect the lower score at a new site." * bool(worse), bool(worse)
     )
 
 
@@ -117,35 +179,62 @@ def _control(study: Study, table: pd.DataFrame) -> Finding | None:
     best = table.loc[table["auc"].idxmax()]
     text = (
         f"A control that sees only what lies outside the lungs has accuracy "
-        f"{control['accuracy']:.1%} and AUC {control['auc']:.3f}; the best model, {best['model']}, "
-        f"has {best['accuracy']:.1%} and {best['auc']:.3f}. "
+        f"{with_interval(control, 'accuracy')} and AUC {with_interval(control, 'auc')}; the best "
+        f"model, {best['model']}, has {best['accuracy']:.1%} and {best['auc']:.3f}. "
     )
-    if control["auc_lower"] <= 0.5:
-        return Finding(title, text + "The control is not clearly better than chance.")
+    if control["auc_lower"] <= 0.5 or control["auc"] <= 0.5:
+        beaten = " Even so it beats every model." if control["auc"] > best["auc"] else ""
+        return Finding(
+            title, f"{text}The control is not clearly better than chance.{beaten}", bool(beaten)
+        )
     if control["auc"] - 0.5 < CONTROL_SHARE * (best["auc"] - 0.5):
         return Finding(
             title, text + "The lungs add to it, but the rest also tells the classes apart."
         )
-    verdict = (
-        "The control does about as well as the models. The classes differ outside the lungs, as by "
-        "age, hospital or scanner, so these scores alone do not show that lung disease is detected."
+    verdict = "The control does about as well as the models."
+    if control["auc"] > best["auc"]:
+        rival = [fit for fit in study.results.fits if fit.model == best["model"] and not fit.repeat]
+        p = replace(study.control, fits=study.control.fits + rival).compare()["auc_p"].min()
+        tested = "" if pd.isna(p) else f" (against the best, on the first repeat, p = {p:.2g})"
+        verdict = f"The control beats every model{tested}."
+    meaning = (
+        " The classes differ outside the lungs, as by age, hospital or scanner, so these scores "
+        "alone do not show that lung disease is detected."
     )
-    return Finding(title, text + verdict, True)
+    return Finding(title, text + verdict + meaning, True)
 
 
 def _health(study: Study) -> Finding | None:
-    fits = pd.concat([run.fit_table() for run in study.runs().values()])
-    failed, unsettled = fits[fits["error"] != ""], fits[fits["converged"].eq(False)]
-    parts = []
-    if len(failed):
-        first = failed.iloc[0]
-        parts.append(
-            f"{len(failed)} of {len(fits)} fits failed, and are left out of the scores. "
-            f"The first was {first['model']}: {first['error']}"
-        )
-    if len(unsettled):
-        parts.append(
-            f"{len(unsettled)} of {len(fits)} fits did not converge, and are scored all the same: "
-            f"{listing(unsettled['model'].unique(), 20)}."
-        )
-    return Finding("Fits", " ".join(parts), True) if parts else None
+    parts, alarming = [], False
+    for name, run in study.runs().items():
+        fits = run.fit_table()
+        troubles = {
+            "failed, and are left out of the scores": fits["error"],
+            "did not converge, and are scored all the same": fits["converged"].eq(False),
+            "warned": fits["warnings"].mask(fits["converged"].eq(False), ""),
+        }
+        for what, texts in troubles.items():
+            if (marked := texts.astype(bool)).any():
+                alarming |= what != "warned"
+                first = texts[marked].iloc[0]
+                parts.append(
+                    f"In the {name.replace('_', '-')} run, {marked.sum()} of {len(fits)} fits "
+                    f"{what}: {listing(_places(fits[marked]), 20)}."
+                    + (f" The first said: {first.rstrip('.')}." if isinstance(first, str) else "")
+                )
+    return Finding("Fits", " ".join(parts), alarming) if parts else None
+
+
+def _places(fits: pd.DataFrame) -> Iterator[str]:
+    """Yield each model with the repeats and folds of these fits."""
+    for model, own in fits.groupby("model", sort=False):
+        folds = (f"repeat {fit.repeat} fold {fit.fold}" for fit in own.itertuples())
+        yield f"{model} ({listing(folds, 2)})"
+
+
+def with_interval(row: pd.Series, metric: str) -> str:
+    """Return a metric of a summary's row, with its 95% interval if it has one."""
+    style = ".3f" if metric == "auc" else ".1%"
+    lower, upper = row.get(f"{metric}_lower"), row.get(f"{metric}_upper")
+    ends = "" if pd.isna(lower) else f" (95% interval {lower:{style}} to {upper:{style}})"
+    return f"{row[metric]:{style}}{ends}"

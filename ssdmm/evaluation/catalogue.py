@@ -11,8 +11,9 @@ from sklearn.pipeline import make_pipeline
 
 import ssdmm
 from ssdmm.errors import InputError, listing
+from ssdmm.estimators.routing import takes
 from ssdmm.evaluation.fitting import Variant
-from ssdmm.evaluation.references import FilledParts, MatchedClusters, TunedSVM
+from ssdmm.evaluation.references import CovariatesAlone, FilledParts, MatchedClusters, TunedSVM
 from ssdmm.features import networks
 
 FAMILY_BY_ACRONYM = {
@@ -30,7 +31,9 @@ MIXTURES = [*_PLAIN, AUTO]
 PAPER_MODELS = [name for name in _PLAIN if name != "Gamma-MM-B" and "LNMM" not in name]
 DEFAULT_MODELS = [*PAPER_MODELS, "LNMM-ML", "LNMM-B", AUTO, "SVM", "Majority"]
 
-_KNOWN = [*MIXTURES, "SVM", "Majority", "SGS", "SS"]
+COVARIATES = "Covariates"
+
+_KNOWN = [*MIXTURES, "SVM", "Majority", COVARIATES, "SGS", "SS"]
 _SPELLINGS = {name.lower(): name for name in _KNOWN} | {"logistic-normal": "LNMM-ML"}
 _NETWORK = re.compile(r"(SGS|SS)(?:\[(.+)\])?", re.I)
 _CONJUGATE = ("GMM", "LNMM")
@@ -57,13 +60,14 @@ def classifiers(
     network: dict[str, Any] | None = None,
     zeros: bool = False,
     reduce: bool = False,
+    limits: bool = False,
 ) -> dict[str, Any]:
     """Return the named classifiers, for ``cross_validate``.
 
     ``mixture`` holds the arguments of every mixture, ``embed`` among them; its ``method`` is that
     of the Bayesian ones. ``network`` holds those of SGS and SS. With ``zeros``, a model that
-    cannot take zeros and blanks gets them replaced. With ``reduce``, the mixtures get the
-    features through a ``Reduction``, as in ``ImageClassifier``.
+    cannot take zeros and blanks, or the ``limits`` if there are any, gets them replaced. With
+    ``reduce``, the mixtures get the features through a ``Reduction``, as in ``ImageClassifier``.
     """
     models: dict[str, Any] = {}
     for name in names:
@@ -71,11 +75,14 @@ def classifiers(
             models[name] = _network(match, names, network or {})
         elif name == "Majority":
             models[name] = DummyClassifier()
+        elif name == COVARIATES:
+            models[name] = CovariatesAlone()
         elif name == "SVM":
             models[name] = _filled(TunedSVM(is_compositional(mixture)), zeros)
         else:
             model = ssdmm.MixtureClassifier(**_arguments(name, mixture))
             exact = model.embed == "closure" and model.family in _TAKE_ZEROS
+            exact &= not limits or takes(model, "limits")
             models[name] = _filled(_reduced(model, reduce), zeros and not exact)
     return models
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 from ssdmm import features
-from ssdmm.data.datasets import Dataset
+from ssdmm.data.observations import Observations
 from ssdmm.errors import InputError
 from ssdmm.evaluation import matching
 from ssdmm.evaluation.provenance import fingerprint
@@ -26,12 +26,16 @@ _MOST_NEAR_ROWS = 30
 _BATCH = 32
 
 
-def find_families(data: Dataset, compositional: bool = True, progress: bool = True) -> np.ndarray:
+def find_families(
+    data: Observations, compositional: bool = True, progress: bool = True
+) -> np.ndarray:
     """Return groups for splitting: the data's own patients, joined wherever they share a copy."""
     return join(find_copies(data, compositional, progress), data.groups)
 
 
-def find_copies(data: Dataset, compositional: bool = True, progress: bool = True) -> np.ndarray:
+def find_copies(
+    data: Observations, compositional: bool = True, progress: bool = True
+) -> np.ndarray:
     """Return a number for each row or image, shared with its duplicates and near-copies.
 
     ``compositional`` says that a table's rows are the same whatever their totals.

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import ssdmm
-from ssdmm.data.datasets import Dataset
+from ssdmm.data.observations import Observations
 from ssdmm.errors import InputError, listing
 from ssdmm.estimators.routing import fit_arguments, unseen_by
 from ssdmm.evaluation.fitting import Variant, fitted
@@ -59,7 +59,7 @@ class FoldFeatures(BaseEstimator):
 class Inputs:
     """The usable rows. ``table`` is None where ``extractor`` learns, and so runs in each fold."""
 
-    data: Dataset
+    data: Observations
     table: pd.DataFrame | None
     extractor: Any = None
     left_out: dict[str, str] = field(default_factory=dict)
@@ -94,7 +94,7 @@ class Inputs:
         return Inputs(self.data, found.table.reindex(range(len(self.data))))
 
 
-def prepare(data: Dataset, models: dict[str, Any], extractor: Any, progress: bool) -> Inputs:
+def prepare(data: Observations, models: dict[str, Any], extractor: Any, progress: bool) -> Inputs:
     """Measure the images if a model needs that, and leave out those that cannot be used."""
     on_images = [name for name, model in models.items() if _takes_images(model, models)]
     if data.kind == "table":

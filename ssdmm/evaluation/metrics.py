@@ -4,6 +4,7 @@ A bootstrap resample is a row of weights, so the same code gives an estimate and
 """
 
 import numpy as np
+from scipy import special
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -12,6 +13,7 @@ METRICS = {
     "false_positive_rate": "False-positive rate",
     "specificity": "Specificity",
     "precision": "Precision",
+    "npv": "NPV",
     "f1": "F1",
     "mcc": "MCC",
     "fowlkes_mallows": "Fowlkes-Mallows",
@@ -19,8 +21,13 @@ METRICS = {
     "log_loss": "Log loss",
     "brier": "Brier score",
     "calibration_error": "Calibration error",
+    "calibration_slope": "Calibration slope",
 }
 BINS = 10
+# Log odds that vary less than this, as a majority vote's do between folds, have no slope to find.
+_FLAT = 0.1
+_SUREST = 1e-6  # A stated 0 or 1 counts as this near, or its log odds would be infinite.
+_NEWTON_STEPS = 50
 
 
 def measure(
@@ -36,11 +43,37 @@ def measure(
     Classes are column numbers of ``scores``. Rates and AUC set ``positive`` against the rest, or
     average over the classes when it is None. Scores that are not ``probabilities`` give only AUC.
     """
-    identity = np.eye(scores.shape[1])
-    actual, called = identity[truth], identity[predicted]
+    classes = scores.shape[1]
+    actual, total = np.eye(classes)[truth], weights.sum(axis=1)
+    found = label_metrics(truth, predicted, classes, positive, weights)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        focus = range(classes) if positive is None else [positive]
+        found["auc"] = _mean(
+            np.column_stack([_auc(actual[:, c], scores[:, c], weights) for c in focus])
+        )
+        if probabilities:
+            gaps = calibration_gaps(truth, scores, positive)
+            squares = ((scores - actual) ** 2).sum(axis=1) / (2 if classes == 2 else 1)
+            surprise = -np.log((scores * actual).sum(axis=1).clip(np.finfo(float).eps))
+            found["log_loss"] = weights @ surprise / total
+            found["brier"] = weights @ squares / total
+            found["calibration_error"] = np.abs(weights @ gaps).sum(axis=1) / total
+            found["calibration_slope"] = _slope(*forecasts(truth, scores, positive), weights)
+    return {name: found.get(name, np.full(len(weights), np.nan)) for name in METRICS}
+
+
+def label_metrics(
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    classes: int,
+    positive: int | None,
+    weights: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """Return those of ``measure``'s metrics that need only the predicted labels."""
+    actual, called = np.eye(classes)[truth], np.eye(classes)[predicted]
     hits, present, calls = weights @ (actual * called), weights @ actual, weights @ called
     total = weights.sum(axis=1)
-    focus = list(range(len(identity))) if positive is None else [positive]
+    focus = list(range(classes)) if positive is None else [positive]
     with np.errstate(divide="ignore", invalid="ignore"):
         recall = hits / present
         precision = np.nan_to_num(hits / calls)
@@ -50,26 +83,17 @@ def measure(
             "false_positive_rate": false_alarms,
             "specificity": 1 - false_alarms,
             "precision": precision,
+            "npv": (total[:, None] - present - calls + hits) / (total[:, None] - calls),
             "f1": 2 * hits / (present + calls),
             "fowlkes_mallows": np.sqrt(precision * recall),
         }
         found = {name: _mean(rate[:, focus]) for name, rate in rates.items()}
         found["accuracy"] = hits.sum(axis=1) / total
         found["balanced_accuracy"] = _mean(recall)
-        areas = [_auc(actual[:, c], scores[:, c], weights) for c in focus]
-        found["auc"] = _mean(np.column_stack(areas))
         covariance = hits.sum(axis=1) * total - (present * calls).sum(axis=1)
         spread = (total**2 - (present**2).sum(axis=1)) * (total**2 - (calls**2).sum(axis=1))
         found["mcc"] = np.where(spread > 0, covariance / np.sqrt(spread), 0.0)
-        if probabilities:
-            stated, happened = forecasts(truth, scores, positive)
-            gaps = np.eye(BINS)[bin_of(stated)] * (stated - happened)[:, None]
-            squares = ((scores - actual) ** 2).sum(axis=1) / (2 if len(identity) == 2 else 1)
-            surprise = -np.log((scores * actual).sum(axis=1).clip(np.finfo(float).eps))
-            found["log_loss"] = weights @ surprise / total
-            found["brier"] = weights @ squares / total
-            found["calibration_error"] = np.abs(weights @ gaps).sum(axis=1) / total
-    return {name: found.get(name, np.full(len(weights), np.nan)) for name in METRICS}
+    return found
 
 
 def forecasts(
@@ -80,9 +104,58 @@ def forecasts(
     return probabilities[np.arange(len(truth)), event], (truth == event).astype(float)
 
 
-def bin_of(probability: np.ndarray) -> np.ndarray:
-    """Return which of the ``BINS`` equal bins each probability lies in."""
-    return (probability * BINS).astype(int).clip(0, BINS - 1)
+def calibration_gaps(
+    truth: np.ndarray, probabilities: np.ndarray, positive: int | None
+) -> np.ndarray:
+    """Return forecast less outcome, by row, in the column of its bin among ``BINS`` of equal width.
+
+    The calibration error is the sum of the columns' absolute means: Naeini, Cooper and Hauskrecht,
+    "Obtaining Well Calibrated Probabilities Using Bayesian Binning", 2015.
+    """
+    stated, happened = forecasts(truth, probabilities, positive)
+    bins = (stated * BINS).astype(int).clip(0, BINS - 1)
+    return np.eye(BINS)[bins] * (stated - happened)[:, None]
+
+
+def net_benefit(ill: np.ndarray, probability: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Return detections a row, less false alarms weighted by the odds of each threshold.
+
+    Vickers and Elkin, "Decision Curve Analysis", 2006.
+    """
+    hits, alarms = (
+        side.sum() - np.searchsorted(np.sort(probability[side]), thresholds) for side in (ill, ~ill)
+    )
+    return (hits - alarms * thresholds / (1 - thresholds)) / len(ill)
+
+
+def _slope(stated: np.ndarray, happened: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the slope of a logistic regression of the outcome on the stated log odds (Cox, 1958).
+
+    It is fitted under the mean weights. Each row of weights then takes one Newton step from there,
+    which is all that a bootstrap needs (Davidson and MacKinnon, 1999) and costs two products.
+    """
+    x, mean = special.logit(stated.clip(_SUREST, 1 - _SUREST)), weights.mean(axis=0)
+    yes, no = x[(happened == 1) & (mean > 0)], x[(happened == 0) & (mean > 0)]
+    overlap = len(yes) and len(no) and yes.min() < no.max() and no.min() < yes.max()
+    if not overlap or x.std() < _FLAT:  # Outcomes that a cut separates have an infinite slope.
+        return np.full(len(weights), np.nan)
+    powers = np.vander((x - x.mean()) / x.std(), 3, increasing=True)
+
+    def newton(line: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        p = special.expit(powers[:, :2] @ line)
+        g0, g1 = (weights @ (powers[:, :2] * (happened - p)[:, None])).T
+        h0, h1, h2 = (weights @ (powers * (p * (1 - p))[:, None])).T
+        return (
+            line + np.array([h2 * g0 - h1 * g1, h0 * g1 - h1 * g0]).T / (h0 * h2 - h1**2)[:, None]
+        )
+
+    line = np.zeros(2)
+    for _ in range(_NEWTON_STEPS):
+        before, line = line, newton(line, mean[None])[0]
+        if np.abs(line - before).max() < 1e-8:
+            slopes = newton(line, weights)[:, 1] / x.std()
+            return np.where(np.isfinite(slopes), slopes, np.nan)
+    return np.full(len(weights), np.nan)
 
 
 def _mean(by_class: np.ndarray) -> np.ndarray:

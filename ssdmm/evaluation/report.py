@@ -18,19 +18,28 @@ from ssdmm.evaluation import audits
 from ssdmm.evaluation.fitting import Variant
 from ssdmm.evaluation.metrics import METRICS
 from ssdmm.evaluation.results import Results
-from ssdmm.evaluation.study import Study
+from ssdmm.evaluation.study import OTHER_SPLITS, Study, stacked
 from ssdmm.files import PathLike, atomic
 
-TABLES = ("results", "runs", "folds", "predictions", "comparisons", "convergence", "copies")
+TABLES = (
+    *("results", "runs", "folds", "predictions", "comparisons", "convergence", "copies", "cohort"),
+    *("by_site", "by_subgroup", "by_patient", "patient_predictions", "decision_curve", "control"),
+)
 PAGE = "report.html"
 
 _SEVEN = ["sensitivity", "specificity", "precision", "accuracy", "f1", "mcc", "fowlkes_mallows"]
 _LIBRARIES = ("ssdmm", "pymc", "nutpie", "arviz", "scikit-learn", "numpy", "scipy", "torch")
 _TITLES = METRICS | {
     "log_density": "Held-out log density",
-    "naive_accuracy": "Naive accuracy",
-    "naive_auc": "Naive AUC",
-    "naive_log_density": "Naive log density",
+    **{
+        f"{run}_{name}": f"{title} {words}"
+        for run, title in OTHER_SPLITS.items()
+        for name, words in {
+            "accuracy": "accuracy",
+            "auc": "AUC",
+            "log_density": "log density",
+        }.items()
+    },
     "cluster_accuracy": "Matched accuracy",
     "adjusted_rand": "Adjusted Rand index",
 }
@@ -49,17 +58,38 @@ def write_report(study: Study, folder: PathLike) -> pd.DataFrame:
         "comparisons": results.compare(),
         "convergence": _each_run(study, Results.convergence),
         "copies": audits.copy_table(study),
+        "cohort": study.cohort(),
+        "by_subgroup": study.by_subgroup(),
+        "decision_curve": stacked(
+            {m: results.decision_curve(m) for m in _forecasters(results)}, "model"
+        ),
     }
-    for name in TABLES:
-        write_table(tables[name], folder / f"{name}.csv")
+    if data.sites is not None:
+        tables["by_site"] = study.by_site()
+    if study.patients:
+        tables["by_patient"] = study.patients.summary()
+        tables["patient_predictions"] = study.patients.predictions().drop(
+            columns="row", errors="ignore"
+        )
+    if study.control:
+        tables["control"] = study.control.summary()
+    for name in TABLES:  # An empty table is written too, or an earlier run's would stay.
+        write_table(
+            tables.setdefault(name, pd.DataFrame(columns=["model"])), folder / f"{name}.csv"
+        )
     with atomic(folder / PAGE) as scratch:
         scratch.write_text(_page(study, tables), encoding="utf-8")
     return table
 
 
 def _each_run(study: Study, read: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
-    frames = {name: read(run) for name, run in study.runs().items()}
-    return pd.concat(frames, names=["run"]).reset_index("run").reset_index(drop=True)
+    return stacked({name: read(run) for name, run in study.runs().items()}, "run")
+
+
+def _forecasters(results: Results) -> list[str]:
+    """Return the models that give probabilities, if there is a positive class to give them to."""
+    fits = [] if results.positive is None else results.fits
+    return list(dict.fromkeys(fit.model for fit in fits if fit.probabilities and not fit.error))
 
 
 def _page(study: Study, tables: dict[str, pd.DataFrame]) -> str:
@@ -72,6 +102,8 @@ def _page(study: Study, tables: dict[str, pd.DataFrame]) -> str:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["number"] = _number
+    environment.filters["extract"] = lambda key, row: row[key]
+    environment.tests["measured"] = pd.notna
     template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(
         study=study,
@@ -86,8 +118,9 @@ def _page(study: Study, tables: dict[str, pd.DataFrame]) -> str:
             for title, draw in {
                 "ROC": plots.plot_roc,
                 "Calibration": plots.plot_calibration,
+                "Decision curve": plots.plot_decision_curve,
             }.items()
-            if classified
+            if classified and (draw is not plots.plot_decision_curve or _forecasters(results))
         },
         confusions={model: results.confusion(model) for model in classified},
         runs={
@@ -106,7 +139,7 @@ def _page(study: Study, tables: dict[str, pd.DataFrame]) -> str:
             components=("components", "mean"),
         ),
         failed=folds[folds["error"] != ""],
-        warned=folds[folds["warnings"] != ""].groupby(["run", "model"], sort=False)["warnings"],
+        warned=folds[folds["warnings"] != ""].groupby(["run", "model"], sort=False),
         seeds=folds.drop_duplicates(["repeat", "fold"]),
         versions=_versions(),
     )

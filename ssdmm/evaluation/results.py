@@ -3,9 +3,9 @@
 import itertools
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,19 @@ from numpy.typing import ArrayLike
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_curve
 
+from ssdmm.classes import called
 from ssdmm.errors import InputError, listing
-from ssdmm.evaluation.metrics import BINS, METRICS, forecasts, measure
+from ssdmm.evaluation.comparisons import compare
+from ssdmm.evaluation.intervals import Tested, intervals
+from ssdmm.evaluation.metrics import BINS, METRICS, forecasts, net_benefit
 from ssdmm.evaluation.records import FoldFit
-from ssdmm.evaluation.splits import Split
-from ssdmm.evaluation.statistics import corrected_t_test, grouped_t_test, holm, resamples
+from ssdmm.evaluation.splits import Split, group_codes
 
 _PLACE = ["model", "repeat", "fold"]
+_BY_ROW = ("predicted", "scores", "log_density")
+# Folds train on each other's test rows, so their errors are correlated. For k folds, Nadeau and
+# Bengio's correction multiplies the variance by 1 + k / (k - 1), which is about this.
+_OVERLAP = 2.0
 
 
 @dataclass(repr=False, eq=False)
@@ -61,6 +67,30 @@ class Results:
         """The positive class's position in ``classes``."""
         return None if self.positive is None else list(self.classes).index(self.positive)
 
+    @property
+    def has_one_test_set(self) -> bool:
+        """Whether every split tests the same rows."""
+        return all(np.array_equal(split.test, self.splits[0].test) for split in self.splits)
+
+    @cached_property
+    def holds_out_sites(self) -> bool:
+        """Whether sites take turns to be tested by models that never saw them."""
+        if self.sites is None or self.has_one_test_set:
+            return False
+        codes = group_codes(self.sites, len(self.sites))
+        return not any(np.isin(codes[s.test], codes[s.train]).any() for s in self.splits)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """What intervals and tests take to be independent: the groups, or else held-out sites."""
+        return group_codes(self.sites, len(self.groups)) if self.holds_out_sites else self.groups
+
+    @cached_property
+    def inflation(self) -> float:
+        """What the variance is multiplied by where tested rows also train other folds' models."""
+        tested = np.unique(np.concatenate([split.test for split in self.splits]))
+        return _OVERLAP if any(np.isin(s.train, tested).any() for s in self.splits) else 1.0
+
     def finished(self, model: str) -> list[FoldFit]:
         """Return the model's fits that did not fail."""
         if model not in self.models:
@@ -84,8 +114,8 @@ class Results:
     def summary(self, bootstrap: int = 1000) -> pd.DataFrame:
         """Return one row a model: each metric's mean, its SD over repeats and its 95% interval.
 
-        The interval resamples patients ``bootstrap`` times; 0 leaves it out. A model with
-        ``failed_fits`` is scored on its other folds.
+        The interval resamples the ``units`` ``bootstrap`` times; 0 leaves it out, and it is NaN
+        where they are too few. A model with ``failed_fits`` is scored on its other folds.
         """
         runs = self.runs().drop(columns="repeat").groupby("model")
         table = runs.mean().reindex(self.models)
@@ -101,6 +131,71 @@ class Results:
             seconds=fits["seconds"].sum(),
         )
         return table.join(spread).rename_axis("model").reset_index()
+
+    def by(self, values: ArrayLike, bootstrap: int = 1000) -> pd.DataFrame:
+        """Return ``summary`` for the test rows at each ``level`` of ``values``, such as each sex.
+
+        ``rows`` and ``groups`` count what was tested there. Rows whose value is blank are left out.
+        """
+        levels = pd.Categorical(values)
+        if len(levels) != len(self.groups):
+            raise InputError(f"There are {len(levels)} values for {len(self.groups)} rows.")
+        tables = []
+        for code, level in enumerate(levels.categories):
+            if (part := self._only(levels.codes == code)).splits:
+                rows = np.unique(np.concatenate([split.test for split in part.splits]))
+                size = {"level": level, "rows": len(rows), "groups": len(set(self.groups[rows]))}
+                table = part.summary(bootstrap).drop(columns=["unconverged_fits", "seconds"])
+                tables.append(pd.DataFrame(size, table.index).join(table))
+        columns = ["level", "rows", "groups", "model"]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+
+    def by_patient(self) -> Self:
+        """Return these results with one row a patient, whose scores are the mean of their rows'.
+
+        A patient whose rows have different labels has no one truth, and is left out with a warning.
+        """
+        if self.patients is None or self.y is None:
+            raise InputError("Pooling by patient needs labels, and the patients as groups=.")
+        codes = group_codes(self.patients, len(self.y))
+        mixed = pd.Series(self.truth).groupby(codes).transform("nunique").to_numpy() > 1
+        first = np.unique(codes, return_index=True)[1]
+        if lost := set(self.truth) - set(self.truth[~mixed]):
+            raise InputError(
+                f"Every patient of class {listing(self.classes[sorted(lost)])} also has rows of "
+                "another class, so patients cannot be scored as wholes."
+            )
+        if mixed.any():
+            warnings.warn(
+                f"{mixed[first].sum()} patients have rows of several classes, and are left out of "
+                f"the scores by patient: {listing(self.patients[first[mixed[first]]])}.",
+                stacklevel=2,
+            )
+        whole, first = self._only(~mixed), first[~mixed[first]]
+        place = np.searchsorted(codes[first], codes)
+
+        def pooled(fit: FoldFit) -> FoldFit:
+            if fit.error:
+                return fit
+            scores = pd.DataFrame(fit.scores).groupby(place[whole.pooled([fit])]).mean().to_numpy()
+            predicted = called(scores, fit.detected, fit.threshold)
+            return replace(fit, scores=scores, predicted=predicted, log_density=None)
+
+        splits = [
+            replace(
+                s, train=np.unique(place[s.train[~mixed[s.train]]]), test=np.unique(place[s.test])
+            )
+            for s in whole.splits
+        ]
+        return replace(
+            self,
+            fits=[pooled(fit) for fit in whole.fits],
+            splits=splits,
+            y=self.y[first],
+            groups=self.groups[first],
+            patients=self.patients[first],
+            sites=None if self.sites is None else self.sites[first],
+        )
 
     def runs(self) -> pd.DataFrame:
         """Return the metrics of each model in each repeat."""
@@ -123,6 +218,7 @@ class Results:
             | {
                 "test_rows": len(self._tested[fit.repeat, fit.fold]),
                 "seed": fit.seed,
+                "threshold": fit.threshold,
                 "seconds": fit.seconds,
                 "converged": min((bool(c["converged"]) for c in fit.convergence), default=None),
                 "error": fit.error,
@@ -184,28 +280,27 @@ class Results:
         )
         return mean, observed
 
+    def decision_curve(self, model: str) -> pd.DataFrame:
+        """Return the ``net_benefit`` of acting from each ``threshold`` up, and of acting on all."""
+        fits = self.finished(model)
+        if self.positive is None or not (fits and fits[0].probabilities):
+            raise InputError(
+                f"A decision curve needs a positive class, and probabilities from {model}."
+            )
+        stated, happened = forecasts(*self._scored(model), self.positive_column)
+        thresholds = np.arange(1, 100) / 100
+        curves = {"net_benefit": stated, "treat_all": np.ones(len(stated))}
+        benefits = {name: net_benefit(happened == 1, p, thresholds) for name, p in curves.items()}
+        return pd.DataFrame({"threshold": thresholds, **benefits})
+
     def compare(self) -> pd.DataFrame:
         """Test each pair of models for a difference in accuracy, or without labels in log density.
 
         Over several folds this is the corrected resampled t-test; on one fixed test set it is a
-        paired t-test over patients. ``p_holm`` allows for the number of pairs.
+        paired t-test over patients. The ``auc_`` columns are DeLong's test, by patient. ``p_holm``
+        and ``auc_p_holm`` allow for the number of pairs. With too few ``units`` there is no p.
         """
-        fixed = all(np.array_equal(split.test, self.splits[0].test) for split in self.splits)
-        ratio = sum(len(s.test) for s in self.splits) / sum(len(s.train) for s in self.splits)
-        merit = {
-            model: {(fit.repeat, fit.fold): self._merit(fit) for fit in self.finished(model)}
-            for model in self.models
-        }
-        rows = []
-        for a, b in itertools.combinations(self.models, 2):
-            gaps = [merit[a][fold] - merit[b][fold] for fold in merit[a] if fold in merit[b]]
-            if gaps and fixed:
-                patients = self.groups[self.splits[0].test]
-                rows.append((a, b, *grouped_t_test(np.mean(gaps, axis=0), patients)))
-            elif gaps:
-                rows.append((a, b, *corrected_t_test(np.array([g.mean() for g in gaps]), ratio)))
-        table = pd.DataFrame(rows, columns=["model", "against", "difference", "t", "p"])
-        return table.assign(p_holm=holm(table["p"].to_numpy(float)))
+        return compare(self)
 
     @cached_property
     def _tested(self) -> dict[tuple[int, int], np.ndarray]:
@@ -220,48 +315,33 @@ class Results:
         fits = self.finished(model)
         return self.truth[self.pooled(fits)], self.pooled(fits, "scores")
 
-    def _merit(self, fit: FoldFit) -> np.ndarray:
-        if self.y is None:
-            return fit.log_density
-        return (fit.predicted == self.truth[self.pooled([fit])]).astype(float)
+    def _only(self, kept: np.ndarray) -> Self:
+        """Return the results on the marked test rows alone."""
+        splits = [replace(s, test=s.test[kept[s.test]]) for s in self.splits if kept[s.test].any()]
+        fits = []
+        for fit in self.fits:
+            if (own := kept[self.pooled([fit])]).any():
+                found = {name: getattr(fit, name) for name in _BY_ROW}
+                fits.append(replace(fit, **{n: v[own] for n, v in found.items() if v is not None}))
+        return replace(self, fits=fits, splits=splits)
+
+    def _joined(self, fits: list[FoldFit]) -> Tested:
+        rows = self.pooled(fits)
+        found: dict[str, Any] = {
+            name: None if getattr(fits[0], name) is None else self.pooled(fits, name)
+            for name in _BY_ROW
+        }
+        truth = None if self.y is None else self.truth[rows]
+        return Tested(rows, truth, probabilities=fits[0].probabilities, **found)
 
     def _point(self, fits: list[FoldFit]) -> dict[str, float]:
-        weights = np.ones((1, len(self.pooled(fits))))
-        return {name: value[0] for name, value in self._measure(fits, weights).items()}
-
-    def _measure(self, fits: list[FoldFit], weights: np.ndarray) -> dict[str, np.ndarray]:
-        found = {}
-        if self.y is not None:
-            found = measure(
-                self.truth[self.pooled(fits)],
-                self.pooled(fits, "predicted"),
-                self.pooled(fits, "scores"),
-                self.positive_column,
-                weights,
-                fits[0].probabilities,
-            )
-        if fits[0].log_density is not None:
-            found["log_density"] = weights @ self.pooled(fits, "log_density") / weights.sum(axis=1)
-        return found
+        return self._joined(fits).point(self.positive_column)
 
     def _interval(self, model: str, count: int) -> dict[str, float]:
-        """Return percentile intervals; a resample weights a patient alike in every repeat."""
-        tested = np.unique(self.pooled(self.finished(model)))
-        blocks = []
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # A metric may be undefined throughout.
-            for weights in resamples(self.groups[tested], count, self.seed):
-                repeats = [
-                    self._measure(fits, weights[:, np.searchsorted(tested, self.pooled(fits))])
-                    for fits in self.by_repeat(model).values()
-                ]
-                blocks.append(np.nanmean([list(found.values()) for found in repeats], axis=0))
-            bounds = np.nanquantile(np.hstack(blocks), [0.025, 0.975], axis=1).T
-        return {
-            f"{name}_{end}": value
-            for name, pair in zip(repeats[0], bounds, strict=True)
-            for end, value in zip(("lower", "upper"), pair, strict=True)
-        }
+        repeats = [self._joined(fits) for fits in self.by_repeat(model).values()]
+        return intervals(
+            repeats, self.units, self.positive_column, self.inflation, count, self.seed
+        )
 
 
 def _place(fit: FoldFit) -> dict[str, Any]:

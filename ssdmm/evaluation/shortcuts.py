@@ -6,6 +6,7 @@ from sklearn.metrics import recall_score
 from sklearn.tree import DecisionTreeClassifier
 
 from ssdmm.data.observations import Observations
+from ssdmm.evaluation.cohort import site_column
 from ssdmm.evaluation.splits import k_fold, most_folds
 
 # Of two classes, a balanced accuracy of 90%: as good as the models that a study hopes for.
@@ -20,7 +21,7 @@ def label_shortcuts(data: Observations, groups: np.ndarray) -> dict[str, float]:
     It is cross-validated by group, so a column of ids, which fits any labels, is not among them.
     """
     columns = {} if data.covariates is None else dict(data.covariates.items())
-    if data.sites is not None and not any(np.array_equal(c, data.sites) for c in columns.values()):
+    if data.sites is not None and site_column(data) is None:
         columns["site"] = pd.Series(data.sites)
     if data.y is None or not columns or len(set(groups)) < _FEWEST_GROUPS:
         return {}

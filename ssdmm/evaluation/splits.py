@@ -91,6 +91,44 @@ def given_split(
     return check_splits([_split(repeat, 0, train, test) for repeat in range(repeats)], y, groups)
 
 
+def leave_site_out(
+    sites: ArrayLike,
+    y: ArrayLike,
+    groups: ArrayLike | None = None,
+    repeats: int = 1,
+    folds: int | None = None,
+) -> list[Split]:
+    """Return a split for each site, which trains on the others less any group that it tests.
+
+    With more sites than ``folds``, each split holds several out. Repeats differ only in the seeds
+    that the models get.
+    """
+    labels, names = np.asarray(y), np.ravel(sites)
+    places, codes = group_codes(sites, len(labels), "site"), group_codes(groups, len(labels))
+    if not places.any():
+        raise InputError(f"Every row is from the site {names[0]}. Holding one out needs two.")
+    side = places
+    if folds is not None and places.max() >= folds:
+        counts = _tally(y, places)[1].to_numpy()
+        dealt = _deal(counts, np.full((folds, counts.shape[1]), 1 / folds), [0])
+        side = np.unique(dealt, return_inverse=True)[1][places]
+    pairs = []
+    for test in (side == fold for fold in range(side.max() + 1)):
+        train = ~np.isin(codes, codes[test])
+        if (absent := np.setdiff1d(labels, labels[train])).size:
+            where = f"Without the site {listing(pd.unique(names[test]))}"
+            raise InputError(
+                f"{where} and its patients, no row of class {listing(absent)} is left to train on. "
+                "If ids are unique only within a site, put the site's name before each."
+                if np.isin(absent, labels[~test]).all()
+                else f"{where}, no row of class {listing(absent)} is left to train on, so a model "
+                "cannot tell that class from that site. Add rows of it from another site."
+            )
+        pairs.append((train, test))
+    splits = [_split(r, fold, *pair) for r in range(repeats) for fold, pair in enumerate(pairs)]
+    return check_splits(splits, y, groups)
+
+
 def check_splits(splits: Sequence[Split], y: ArrayLike, groups: ArrayLike | None) -> list[Split]:
     """Return the splits if each trains on every class, tests something and shares no group."""
     labels, classes = pd.factorize(np.asarray(y))

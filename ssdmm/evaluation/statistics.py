@@ -7,6 +7,9 @@ from scipy import stats
 
 from ssdmm.evaluation.splits import group_codes
 
+# Fewer groups say too little about the spread between groups for any interval or test.
+FEWEST_GROUPS = 10
+FEWEST_BEHIND_A_RATE = 5  # Effective groups, such as the ill patients behind a sensitivity.
 _CELLS = 2_000_000  # The most weights held at once.
 
 
@@ -19,6 +22,55 @@ def resamples(groups: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]
     for start in range(0, count, step):
         drawn = rng.integers(size, size=(min(step, count - start), size))
         yield np.array([np.bincount(row, minlength=size) for row in drawn], float)[:, codes]
+
+
+def effective_groups(groups: np.ndarray) -> float:
+    """Return how many groups of equal size these rows are worth (Kish, "Survey Sampling")."""
+    sizes = np.unique(groups, return_counts=True)[1].astype(float)
+    return sizes.sum() ** 2 / (sizes @ sizes) if len(sizes) else 0.0
+
+
+def are_enough(groups: np.ndarray) -> bool:
+    """Tell whether these rows' groups are enough, and even enough, for an interval or a test."""
+    many = len(np.unique(groups)) >= FEWEST_GROUPS
+    return many and effective_groups(groups) >= FEWEST_BEHIND_A_RATE
+
+
+def auc_influence(ill: np.ndarray, score: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the AUC, and each row's term in its error: the centred placement over its class size.
+
+    Placements come from midranks, as in Sun and Xu, "Fast Implementation of DeLong's Algorithm".
+    """
+    beaten = stats.rankdata(score)  # Becomes the number of the other class's rows beneath each.
+    for side in (ill, ~ill):
+        beaten[side] -= stats.rankdata(score[side])
+    pairs = ill.sum() * (~ill).sum()
+    auc = beaten[ill].sum() / pairs
+    return auc, np.where(ill, beaten - auc * (~ill).sum(), (1 - auc) * ill.sum() - beaten) / pairs
+
+
+def delong_test(
+    estimate: float,
+    influence: np.ndarray,
+    classes: np.ndarray,
+    groups: np.ndarray,
+    inflation: float = 1.0,
+) -> tuple[float, float, float, float]:
+    """Return a difference of AUCs, its 95% interval and its two-sided p, from ``auc_influence``.
+
+    With one row a group this is the test of DeLong, DeLong and Clarke-Pearson (1988). Otherwise
+    each group's terms are summed first, as in Obuchowski, "Nonparametric Analysis of Clustered ROC
+    Curve Data" (1997), and the reference is Student's t.
+    """
+    codes, sides = group_codes(groups, len(groups)), np.unique(classes, return_inverse=True)[1]
+    counts = np.array([effective_groups(codes[sides == c]) for c in range(sides.max() + 1)])
+    if not are_enough(codes) or counts.min() < FEWEST_BEHIND_A_RATE:
+        return estimate, np.nan, np.nan, np.nan
+    totals = np.bincount(codes, influence * np.sqrt(counts / (counts - 1))[sides])
+    variance = inflation * float(totals @ totals)
+    freedom = np.inf if len(totals) == len(codes) else effective_groups(codes) - 1
+    margin = stats.t.ppf(0.975, freedom) * np.sqrt(variance)
+    return estimate, estimate - margin, estimate + margin, _t_test(estimate, variance, freedom)[2]
 
 
 def corrected_t_test(differences: np.ndarray, test_to_train: float) -> tuple[float, float, float]:
@@ -52,7 +104,7 @@ def holm(p: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def _t_test(mean: float, variance: float, freedom: int) -> tuple[float, float, float]:
+def _t_test(mean: float, variance: float, freedom: float) -> tuple[float, float, float]:
     with np.errstate(divide="ignore"):
         t = 0.0 if mean == 0 and variance == 0 else mean / np.sqrt(variance)
     return float(mean), float(t), float(2 * stats.t.sf(abs(t), freedom))

@@ -1,40 +1,38 @@
-"""A whole benchmark: features, folds, models, clustering and audits."""
+"""All that a benchmark found, and the tables that join its runs."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
-from sklearn.pipeline import Pipeline
 
-from ssdmm.classes import positive_class
-from ssdmm.data.datasets import Dataset
-from ssdmm.errors import InputError, listing
-from ssdmm.estimators.images import default_components
-from ssdmm.estimators.reduction import is_wide
-from ssdmm.evaluation import catalogue
-from ssdmm.evaluation.copies import find_copies, join
-from ssdmm.evaluation.inputs import Inputs, prepare
-from ssdmm.evaluation.protocol import FOLDS, Protocol
+from ssdmm.data.observations import Observations
+from ssdmm.errors import InputError
+from ssdmm.evaluation.cohort import chosen_columns, cohort_table, subgroups_of
+from ssdmm.evaluation.protocol import Protocol
 from ssdmm.evaluation.results import Results
-from ssdmm.evaluation.samples import spelled_alike
-from ssdmm.evaluation.splits import Split
-from ssdmm.files import PathLike
+
+# The side runs that score the same models on other splits, and what each one's scores are called.
+OTHER_SPLITS = {
+    "held_out_site": "Held-out-site",
+    "pooled": "Pooled",
+    "internal": "Internal",
+    "naive": "Naive",
+}
 
 
 @dataclass(repr=False)
 class Study:
-    """All that a benchmark found. The side runs use the first repeat's folds.
+    """All that a benchmark found. Each side run has one repeat, and is None where it was not run.
 
     ``naive`` ignores patients and copies, ``control`` sees only what lies outside the lungs, and
-    ``clustering`` sees no labels; each is None where it was not run.
+    ``clustering`` sees no labels. With several sites, ``held_out_site`` leaves each out in turn or,
+    where the main run does so, ``pooled`` mixes them. Beside an external test set, ``internal``
+    cross-validates the training rows. ``patients`` is the main run, pooled by patient.
     """
 
-    data: Dataset
+    data: Observations
     protocol: Protocol
     results: Results
     models: dict[str, Any]
@@ -46,20 +44,35 @@ class Study:
     naive: Results | None = None
     control: Results | None = None
     clustering: Results | None = None
+    held_out_site: Results | None = None
+    pooled: Results | None = None
+    internal: Results | None = None
+    patients: Results | None = None
+    external: bool = False
+    covariates: list[str] = field(default_factory=list)
+    subgroups: list[str] = field(default_factory=list)
+    not_run: dict[str, str] = field(default_factory=dict)  # Why a side run could not be made.
+
+    @property
+    def design(self) -> str:
+        """How the models were scored, in words."""
+        if not self.external:
+            return str(self.protocol)
+        return str(self.protocol).replace("the data's own split", "an external test set")
 
     def runs(self) -> dict[str, Results]:
         """Return the main run and those side runs that were made, by name."""
-        sides = {"naive": self.naive, "control": self.control, "clustering": self.clustering}
+        sides = {name: getattr(self, name) for name in (*OTHER_SPLITS, "control", "clustering")}
         return {"main": self.results} | {name: run for name, run in sides.items() if run}
 
     def table(self, bootstrap: int = 1000) -> pd.DataFrame:
-        """Return ``Results.summary`` with each model's naive and clustering scores."""
+        """Return ``Results.summary`` with each model's scores in the side runs."""
         table = self.results.summary(bootstrap)
-        if self.naive:
-            naive = self.naive.summary(0).set_index("model")
-            table = table.join(naive.filter(["accuracy", "auc"]).add_prefix("naive_"), on="model")
-            if self.data.y is None:
-                table["naive_log_density"] = table["model"].map(naive["log_density"])
+        scores = ["log_density"] if self.data.y is None else ["accuracy", "auc"]
+        for name, other in self.runs().items():
+            if name in OTHER_SPLITS:
+                found = other.summary(0).set_index("model")[scores]
+                table = table.join(found.add_prefix(f"{name}_"), on="model")
         if run := self.clustering:
             found = run.summary(0).set_index("model").add_prefix("cluster_")
             found["adjusted_rand"] = {
@@ -76,156 +89,34 @@ class Study:
             table = table.join(found.filter(wanted), on="model")
         return table
 
+    def by_site(self, bootstrap: int = 1000) -> pd.DataFrame:
+        """Return each model's scores at each ``site``, in the main ``run`` and in the other one."""
+        if self.data.sites is None:
+            raise InputError(f"{self.data.source} has no sites. Name their column with --site.")
+        sites = subgroups_of(pd.Series(self.data.sites, dtype=object))
+        runs = self.runs()
+        names = [name for name in ("main", "held_out_site", "pooled", "internal") if name in runs]
+        tables = {name: runs[name].by(sites, bootstrap) for name in names}
+        return stacked(tables, "run").rename(columns={"level": "site"})
 
-def benchmark(
-    data: Dataset,
-    models: str | Sequence[str] | None = None,
-    protocol: Protocol | None = None,
-    *,
-    estimators: Mapping[str, Any] | None = None,
-    features: Any = None,
-    mixture: dict[str, Any] | None = None,
-    network: dict[str, Any] | None = None,
-    positive: Any = None,
-    reduce: bool = True,
-    copies: bool = True,
-    audits: bool = True,
-    clustering: bool = True,
-    resume: PathLike | None = None,
-    progress: bool = True,
-) -> Study:
-    """Compare models on identical folds. Run it inside ``workers()`` to use every core.
+    def by_subgroup(self, columns: Any = None, bootstrap: int = 1000) -> pd.DataFrame:
+        """Return each model's scores at each ``level`` of these other columns of the data.
 
-    Parameters
-    ----------
-    models : names; by default the first paper's nine, logistic-normal, SVM and Majority.
-    estimators : your own, by name. One whose ``fit`` takes ``images`` gets the image files.
-    features : how images become numbers; by default ``TextureFeatures()``.
-    mixture, network : arguments for every ``MixtureClassifier``, and for SGS and SS.
-    reduce : whether the mixtures see over 64 features, but not parts, through a ``Reduction``.
-    copies : whether to seek near-copies and keep each family of them in one fold.
-    audits : whether to add the naive split and the control outside the lungs.
-    clustering : whether to fit the mixtures without labels as well.
-    resume : a folder that keeps each finished fit for the next run.
-    """
-    images = data.kind == "images"
-    mixture = {"embed": "whiten" if images else "closure"} | (mixture or {})
-    names = catalogue.model_names(catalogue.DEFAULT_MODELS if models is None else models)
-    compositional = not images and catalogue.is_compositional(mixture)
-    zeros = compositional and not (np.asarray(data.X) > 0).all()
-    reduce &= images or is_wide(data.X, compositional)
-    if data.y is None:
-        _check_unlabelled(data, [] if models is None else names, mixture)
-        chosen = catalogue.clusterers(names, mixture, None, zeros, reduce)
-    else:
-        if len(classes := np.unique(data.y)) < 2:
-            raise InputError(f"{data.source} has only the class {classes[0]}. Give it another.")
-        positive = positive_class(classes, positive)
-        if images or reduce:
-            mixture.setdefault("n_components", default_components(data.y))
-        chosen = catalogue.classifiers(names, mixture, network, zeros, reduce)
-    if not (chosen := chosen | dict(estimators or {})):
-        raise InputError("Name at least one model.")
-    asked = protocol or Protocol()
-    data.check_patients()
-    asked.splits(data, data.groups)  # Refuses too few patients before any costly step.
+        By default they are the study's ``subgroups``. A measurement is cut at its quartiles.
+        """
+        chosen = chosen_columns(self.data, self.subgroups if columns is None else columns)
+        tables = {
+            n: self.results.by(subgroups_of(column), bootstrap) for n, column in chosen.items()
+        }
+        return stacked(tables, "column")
 
-    seconds: dict[str, float] = {}
-    with _timed(seconds, "Features"):
-        inputs = prepare(data, chosen, features, progress)
-    data, notes = inputs.data, [*data.notes, *inputs.notes]
-    groups, found = data.groups, None
-    if copies:
-        with _timed(seconds, "Search for copies"):
-            found = find_copies(data, compositional, progress)
-        if found.max() + 1 < len(data):
-            groups = join(found, groups)
-    protocol = asked.settled(data, groups)
-    splits = _splits(protocol, data, groups)
-    first = [split for split in splits if split.repeat == 0]
-    notes += _remarks(asked, protocol, data, splits[0])
-    if reduce and inputs.table is not None and is_wide(inputs.table, compositional):
-        width = np.shape(inputs.table)[1]
-        notes.append(
-            f"Any mixture gets the {width} features as a few discriminant scores and principal "
-            "components, learned in each training fold."
-        )
-    if zeros:
-        filled = [name for name, model in chosen.items() if isinstance(model, Pipeline)]
-        notes.append(
-            "Zeros and blanks were replaced, from each fold's training rows, in every fit without "
-            f"labels and for these models: {listing(filled, 20) or 'none'}."
-        )
-
-    def run(step: str, on: Inputs, models: dict, folds: list[Split], by: Any = groups) -> Results:
-        with _timed(seconds, step):
-            options = {"positive": positive, "seed": protocol.seed, "resume": resume}
-            found = on.cross_validate(models, folds, groups=by, progress=progress, **options)
-            patients = None if data.groups is None else spelled_alike(data.groups, len(data))
-            return replace(found, patients=patients)
-
-    settings = {"features": inputs.extractor, **mixture, **(network or {}), "audits": audits}
-    results = run("Models", inputs, chosen, splits)
-    study = Study(data, protocol, results, chosen, settings, notes, seconds, inputs.left_out, found)
-    if audits and groups is not None:
-        naive = replace(protocol, repeats=1).splits(data, None)
-        if any(np.isin(groups[split.test], groups[split.train]).any() for split in naive):
-            study.naive = run("Naive split", inputs, chosen, naive, None)
-    if audits and images:
-        with _timed(seconds, "Features outside the lungs"):
-            outside = inputs.outside_lungs()
-        if outside:
-            study.control = run("Control", outside, catalogue.control(), first)
-    if clustering and data.y is not None:
-        unsupervised = catalogue.clusterers(names, mixture, len(results.classes), zeros, reduce)
-        if unsupervised:
-            study.clustering = run("Clustering", inputs, unsupervised, first)
-    return study
+    def cohort(self) -> pd.DataFrame:
+        """Return the counts and characteristics of all the rows and of each class, as text."""
+        return cohort_table(self.data, self.results.splits, [*self.covariates, *self.subgroups])
 
 
-def _check_unlabelled(data: Dataset, names: list[str], mixture: dict[str, Any]) -> None:
-    if data.kind == "images":
-        raise InputError(
-            f"{data.source} has no labels. Put the images in one subfolder a class, or list them "
-            "in a manifest with a label column."
-        )
-    if others := [name for name in names if name not in catalogue.MIXTURES]:
-        raise InputError(f"{listing(others)} cannot run without labels. Name them with --label.")
-    if mixture["embed"] == "minmax":
-        raise InputError(
-            "Without labels, models are compared by density, and minmax gives none. "
-            "Use --embed whiten, or name the classes with --label."
-        )
-
-
-def _splits(protocol: Protocol, data: Dataset, groups: np.ndarray | None) -> list[Split]:
-    try:
-        return protocol.splits(data, groups)
-    except InputError as error:
-        if groups is data.groups:
-            raise
-        raise InputError(f"{error} Each family of near-copies counts as one.") from None
-
-
-def _remarks(asked: Protocol, protocol: Protocol, data: Dataset, split: Split) -> Iterator[str]:
-    if asked.folds is None and protocol.folds and protocol.folds < FOLDS:
-        yield (
-            f"The smallest class has too few patients or rows for {FOLDS} folds, so "
-            f"there are {protocol.folds}."
-        )
-    if data.split is None:
-        return
-    if protocol.folds or protocol.hold_out:
-        yield "The split column was set aside: the folds cover all rows."
-        return
-    if dropped := (data.split == "train").sum() - len(split.train):
-        yield f"{dropped} training rows share a patient or a copy with the test rows: left out."
-    if unused := (~np.isin(data.split, ["train", "test"])).sum():
-        yield f"{unused} rows are marked neither train nor test, and were not used."
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], step: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    seconds[step] = time.perf_counter() - start
+def stacked(tables: dict[Any, pd.DataFrame], key: str) -> pd.DataFrame:
+    """Join tables, with a first column that names where each row came from."""
+    if not tables:
+        return pd.DataFrame(columns=[key])
+    return pd.concat(tables, names=[key]).reset_index(key).reset_index(drop=True)

@@ -12,6 +12,7 @@ from .regression import plot_along as plot_along
 from .regression import plot_effects as plot_effects
 from .results import plot_calibration as plot_calibration
 from .results import plot_confusion as plot_confusion
+from .results import plot_decision_curve as plot_decision_curve
 from .results import plot_roc as plot_roc
 from .simplex import plot_biplot as plot_biplot
 from .simplex import plot_ternary as plot_ternary

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.metrics import ConfusionMatrixDisplay
 
+from ssdmm.errors import InputError
 from ssdmm.plots.common import axes, literal
 
 type Curve = tuple[np.ndarray, np.ndarray]
@@ -21,6 +22,7 @@ class Scored(Protocol):
     def finished(self, model: str) -> list[Any]: ...
     def roc(self, model: str) -> Curve: ...
     def calibration(self, model: str) -> Curve: ...
+    def decision_curve(self, model: str) -> pd.DataFrame: ...
     def confusion(self, model: str) -> pd.DataFrame: ...
 
 
@@ -38,6 +40,23 @@ def plot_calibration(results: Scored, ax: Axes | None = None) -> Axes:
     for model, style in _styles(results):
         if results.finished(model)[0].probabilities:
             ax.plot(*results.calibration(model), marker="o", markersize=3, **style)
+    return _with_legend(ax)
+
+
+def plot_decision_curve(results: Scored, ax: Axes | None = None) -> Axes:
+    """Draw the net benefit of acting on each model, beside that of treating all and none."""
+    ax, curve = axes(ax, 6.2, 4.4), None
+    ax.axhline(0, color="0.3", linewidth=0.8, label="Treat none")
+    for model, style in _styles(results):
+        if results.finished(model)[0].probabilities:
+            curve = results.decision_curve(model)
+            ax.plot(curve["threshold"], curve["net_benefit"], **style)
+    if curve is None:
+        raise InputError("A decision curve needs a model that gives probabilities.")
+    ax.plot(curve["threshold"], curve["treat_all"], color="0.5", linestyle=":", label="Treat all")
+    top = max(0.05, *(np.asarray(line.get_ydata()).max() for line in ax.lines))
+    ax.set(xlabel="Threshold probability", ylabel="Net benefit", xlim=(0, 1))
+    ax.set_ylim(-0.2 * top, 1.05 * top)
     return _with_legend(ax)
 
 
@@ -66,12 +85,12 @@ def _styles(results: Scored) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _square(ax: Axes | None, across: str, up: str) -> Axes:
     ax = axes(ax, 6.2, 4.4)
-    ax.plot([0, 1], [0, 1], color="0.75", linewidth=0.8, linestyle=":")
+    ax.plot([0, 1], [0, 1], color="0.75", linewidth=0.8, linestyle=":", gid="diagonal")
     ax.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
     return ax
 
 
 def _with_legend(ax: Axes) -> Axes:
-    if lines := ax.lines[1:]:
+    if lines := [line for line in ax.lines if line.get_gid() != "diagonal"]:
         ax.legend(handles=lines, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
     return ax
