@@ -68,6 +68,8 @@ def benchmark(
     components: options.Components = None,
     embed: options.Embed = None,
     counts: options.Counts = None,
+    location: options.Location = None,
+    membership: options.Membership = None,
     method: Annotated[
         Literal["nuts", "gibbs", "laplace"] | None,
         Option(help="How to fit the -B models.  [default: nuts; gibbs for GMM and LNMM]"),
@@ -90,7 +92,7 @@ def benchmark(
 ) -> None:
     """Compare models on folds that never divide a patient. Run it again to resume."""
     from ssdmm import evaluation
-    from ssdmm.cli import building, outputs
+    from ssdmm.cli import building, outputs, regression
     from ssdmm.data.names import split_names
     from ssdmm.evaluation import catalogue, report
     from ssdmm.evaluation.audits import findings
@@ -98,11 +100,15 @@ def benchmark(
     protocol = evaluation.Protocol(
         folds, repeats, hold_out, seed=seed, leave_site_out=leave_site_out
     )
+    formulas = options.given(location=location, membership=membership)
+    named = regression.named_columns(formulas, label)
+    given = [*split_names(covariates), *named["covariates"], *named["categories"]]
     load = partial(
         evaluation.load_dataset,
         label=label,
         group=group,
-        covariates=[*split_names(covariates), *split_names(subgroups)],
+        covariates=[*split_names(covariates), *named["covariates"], *split_names(subgroups)],
+        categories=named["categories"],
         exclude=",".join(exclude or ()),
         metadata=metadata,
         samples=samples,
@@ -147,10 +153,11 @@ def benchmark(
             protocol,
             features=extractor,
             mixture=sampling
+            | formulas
             | options.given(embed=embed, n_components=options.parse_components(components)),
             network=training,
             external=tested,
-            covariates=covariates,
+            covariates=given,
             subgroups=subgroups,
             positive=positive,
             sensitivity=sensitivity,

@@ -234,6 +234,7 @@ def _check_sensitivity(data: "Observations", sensitivity: float, positive: str |
     from ssdmm.classes import positive_class
     from ssdmm.evaluation.thresholds import Requirement
 
+    data = data if data.y is None else data.subset(data.y != "")
     detected = None if data.y is None else positive_class(np.unique(data.y), positive)
     Requirement.of(sensitivity, data.y, detected).check(np.asarray(data.y), data.groups)
 
@@ -247,7 +248,8 @@ def _set_threshold(
     from ssdmm.estimators.predictions import final_model
     from ssdmm.evaluation import threshold_for
 
-    usable = [at for at in range(len(data)) if at not in getattr(estimator, "skipped_", ())]
+    usable = np.asarray(data.y) != ""
+    usable[list(getattr(estimator, "skipped_", ()))] = False
     data, decider = data.subset(usable), final_model(estimator)
     positive = positive_class(decider.classes_.tolist(), decider.positive)
     say("Fitting again without each of a few folds, to choose the threshold.")
@@ -260,6 +262,7 @@ def _set_threshold(
         seed=seed,
         n_jobs=1,  # Each fit uses the cores itself.
         groups=None if groups is None else groups[usable],
+        covariates=data.covariates,
         sample_weight=data.weights,
         masks=data.masks,
     )

@@ -62,7 +62,8 @@ def benchmark(
     features : how images become numbers; by default ``TextureFeatures()``.
     mixture, network : arguments for every ``MixtureClassifier``, and for SGS and SS.
     external : a second data set to test on, in place of folds.
-    covariates : those of ``data.covariates`` that go to each model that takes covariates.
+    covariates : those of ``data.covariates`` that go to each model that takes covariates. Unless
+        ``mixture`` has a formula, their sum is the mixtures' ``location`` and ``membership``.
     subgroups : those of ``data.covariates`` by which the scores are broken down.
     sensitivity : the share of the ``positive`` class to detect, as for ``cross_validate``.
     reduce : whether the mixtures see over 64 features, but not parts, through a ``Reduction``.
@@ -82,6 +83,9 @@ def benchmark(
     covariates, subgroups = _checked_columns(data, covariates, subgroups)
     images = data.kind == "images"
     mixture = {"embed": "whiten" if images else "closure"} | (mixture or {})
+    if covariates and not mixture.keys() & {"location", "membership"}:
+        terms = " + ".join(f"`{name}`" for name in covariates)
+        mixture |= {"location": terms} | ({} if data.y is None else {"membership": terms})
     names = catalogue.model_names(catalogue.DEFAULT_MODELS if models is None else models)
     compositional = not images and catalogue.is_compositional(mixture)
     if covariates and models is None and data.y is not None:

@@ -147,11 +147,13 @@ def test_the_command_writes_the_tables_of_a_paper(file, tmp_path):
     assert "went to Covariates, and not to Majority" in page
 
 
-def test_the_svm_uses_covariates(file):
+def test_the_svm_and_the_mixtures_use_covariates(file):
     data = load_dataset(file, covariates="age,sex").subset(np.arange(60))
     data.X[:] = np.random.default_rng(0).random(data.X.shape)
-    study = benchmark(data, "SVM", Protocol(2, 1), covariates=["age", "sex"], audits=False)
-    assert study.table(0)["auc"][0] > 0.85
+    options = {"covariates": ["age", "sex"], "mixture": {"n_components": 1}, "audits": False}
+    study = benchmark(data, "SVM,DMM-ML", Protocol(2, 1), **options)
+    assert (study.table(0)["auc"] > 0.85).all()
+    assert not study.clustering.summary(0)["failed_fits"].any()
 
 
 @pytest.mark.parametrize(
