@@ -154,21 +154,27 @@ class Results:
         """Return these results with one row a patient, whose scores are the mean of their rows'.
 
         A patient whose rows have different labels has no one truth, and is left out with a warning.
+        So is one who was tested at several held-out sites, by different models.
         """
         if self.patients is None or self.y is None:
             raise InputError("Pooling by patient needs labels, and the patients as groups=.")
         codes = group_codes(self.patients, len(self.y))
         mixed = pd.Series(self.truth).groupby(codes).transform("nunique").to_numpy() > 1
+        several = "classes or sites" if self.holds_out_sites else "classes"
+        if self.holds_out_sites:
+            mixed = (
+                mixed | (pd.Series(self.units).groupby(codes).transform("nunique") > 1).to_numpy()
+            )
         first = np.unique(codes, return_index=True)[1]
         if lost := set(self.truth) - set(self.truth[~mixed]):
             raise InputError(
-                f"Every patient of class {listing(self.classes[sorted(lost)])} also has rows of "
-                "another class, so patients cannot be scored as wholes."
+                f"Every patient of class {listing(self.classes[sorted(lost)])} has rows of several "
+                f"{several}, so patients cannot be scored as wholes."
             )
         if mixed.any():
             warnings.warn(
-                f"{mixed[first].sum()} patients have rows of several classes, and are left out of "
-                f"the scores by patient: {listing(self.patients[first[mixed[first]]])}.",
+                f"{mixed[first].sum()} patients have rows of several {several}, and are left out "
+                f"of the scores by patient: {listing(self.patients[first[mixed[first]]])}.",
                 stacklevel=2,
             )
         whole, first = self._only(~mixed), first[~mixed[first]]

@@ -232,3 +232,11 @@ def test_fit_sets_a_threshold_and_predict_pools_patients_and_gives_intervals(tmp
     means = said.groupby("patient", sort=False)["p_ill"].mean()
     assert pooled["p_ill"].tolist() == pytest.approx(means.tolist())
     assert pooled.query("label == 'ill'")["p_ill"].min() < 0.5
+
+
+def test_a_patient_at_two_held_out_sites_is_not_scored_twice(file):
+    data = load_dataset(file, site="site")
+    data.groups[-2:] = "P1"
+    study = benchmark(data, protocol=Protocol(leave_site_out=True), audits=False, **QUICK)
+    assert study.patients.predictions()["patient"].value_counts().tolist() == [1] * 58
+    assert study.patients.holds_out_sites
