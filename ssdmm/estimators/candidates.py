@@ -7,7 +7,8 @@ import numpy as np
 from ssdmm.errors import InputError, listing
 from ssdmm.inference.fit import MOST_DENSE
 from ssdmm.models.blueprint import Blueprint
-from ssdmm.models.families import CORRELATIONS, TAILS, Structure
+from ssdmm.models.families import CORRELATIONS, MOST_UNFACTORED, TAILS, Structure
+from ssdmm.models.families.low_rank import MOST_FACTORS
 
 # "auto" tries covariance matrices up to this many entries in all, which NUTS draws in about a
 # minute, and those that are asked for go up to the larger number.
@@ -17,8 +18,9 @@ _MOST_GAP_WORK = 3e7
 
 
 def entries(correlation: str, columns: int, components: int) -> int:
-    """How many numbers the covariance matrices hold."""
-    return {"none": 0, "shared": 1, "full": components}[correlation] * columns * (columns - 1) // 2
+    """How many numbers the covariances hold, at most."""
+    each = (columns - 1) / 2 if columns <= MOST_UNFACTORED else MOST_FACTORS + 1
+    return {"none": 0, "shared": 1, "full": components}[correlation] * int(columns * each)
 
 
 def can_correlate(family: str, correlation: str, columns: int) -> bool:
@@ -36,7 +38,12 @@ def candidates(
         columns, correlations = values.shape[1], [correlation]
         if correlation == "auto":
             gaps = np.unique(~np.isfinite(values[:10_000]), axis=0).sum(1)
-            cheap = columns > 2 and (gaps**3).sum() * components <= _MOST_GAP_WORK
+            work = (
+                (gaps**3).sum()
+                if columns <= MOST_UNFACTORED
+                else len(gaps) * columns * MOST_FACTORS**2
+            )
+            cheap = columns > 2 and work * components <= _MOST_GAP_WORK
             most = (MOST_DENSE // 2 if method == "laplace" else _MOST_TRIED) * cheap
             correlations = [c for c in CORRELATIONS if entries(c, columns, components) <= most]
         elif (count := entries(correlation, columns, components)) > MOST_ENTRIES:

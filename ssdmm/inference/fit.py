@@ -152,10 +152,9 @@ def _chains(
 def _judge(
     target: Target, positions: np.ndarray, stats: dict[str, np.ndarray]
 ) -> checks.Diagnostics:
-    layout = target.model.layout
-    series = {name: layout[name].constrain(a) for name, a in target.model.unpack(positions).items()}
-    rhat, ess = checks.mixing(list(series.values()))
-    smallest = target.rows * series["weights"].mean((0, 1)).min()
+    linked = target.model.unpack(positions)
+    rhat, ess = checks.mixing([a for part in target.model.used for a in part.identified(linked)])
+    smallest = target.rows * np.exp(linked["weights"]).mean((0, 1)).min()
     return checks.judge_chains(
         max(rhat, checks.mixing([stats["lp"]])[0]),
         ess,

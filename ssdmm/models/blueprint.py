@@ -69,7 +69,7 @@ class Blueprint:
     ) -> Model:
         """A model, with the stated priors over the defaults."""
         rows, within, overall = self._pilot
-        family = self._family(structure, components)
+        family = self._family(structure, components).shaped(rows.values)
         zeros = np.flatnonzero(np.isneginf(self.sample.values).any(0))
         presence = Presence(components, tuple(zeros.tolist()))
         scaled: list[tuple[Part, np.ndarray]] = [

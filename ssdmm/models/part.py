@@ -76,6 +76,10 @@ class Part(ABC):
         """What the kernel leaves out of its coordinates' log prior."""
         return sum(law.log_constant(priors[name]) for name, law in self._with_priors().items())
 
+    def identified(self, linked: Linked) -> list[np.ndarray]:
+        """The quantities by which chains are judged: those that the rows can tell apart."""
+        return [law.constrain(linked[name]) for name, law in self.parameters.items()]
+
     def describe(self, priors: Resolved) -> dict[str, str]:
         """Each of its priors in a line."""
         return {name: law.describe(priors[name]) for name, law in self._with_priors().items()}

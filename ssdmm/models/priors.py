@@ -48,6 +48,8 @@ class Priors:
         precision: ``(shape, rate)`` of the Gamma prior on the Gaussian families' precisions.
         covariance: ``(variance, rows)`` under ``correlation``: the variance of each log part that
             covariances are drawn towards, and how many rows that pull is worth.
+        loading: ``(mean, sd)`` of the Normal prior on the loadings, under ``correlation`` in a
+            wide table; ``precision`` is then that of each part's own noise.
         spread: ``(shape, rate)`` of the Gamma prior on the SD of ``log a`` between rows.
         dof: ``(shape, rate)`` of the Gamma prior on the degrees of freedom of Student tails.
         location, location_by_component, membership: ``(mean, sd)`` of the Normal priors on the
@@ -66,6 +68,7 @@ class Priors:
     precision: Any = None
     centre: Any = None
     covariance: Any = None
+    loading: Any = None
     spread: Any = None
     dof: Any = None
     location: Any = None

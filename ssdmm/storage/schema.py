@@ -97,6 +97,9 @@ RECORDS = {
     "ssd-correlated": _value(
         "models.families.correlated:Correlated", "columns components common heavy"
     ),
+    "ssd-low-rank": _value(
+        "models.families.low_rank:LowRank", "columns components common heavy anchors"
+    ),
     "scaled-dirichlet": _value("models.families.dirichlet:ScaledDirichlet", "columns components"),
     "dirichlet": _value("models.families.dirichlet:Dirichlet", "columns components"),
     "scaled-dirichlet-counts": _value(
@@ -119,7 +122,7 @@ RECORDS = {
     "Grouping": _value("models.design:Grouping", "name expressions levels"),
     "Priors": _value(
         "models.priors:Priors",
-        "alpha a lam weights presence rate mean precision centre covariance spread dof location "
+        "alpha a lam weights presence rate mean precision centre covariance loading spread dof location "
         "location_by_component membership location_sd membership_sd",
     ),
     "Embedding": _value("models.embedding:Embedding", "steps"),

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -87,6 +87,10 @@ class Family(Part):
     def work(self) -> float:
         """About how many nanoseconds one row and component add to a gradient."""
         return float(self.columns)
+
+    def shaped(self, values: np.ndarray) -> Self:
+        """The family with whatever of its form these rows decide."""
+        return self
 
     def options(self, priors: Resolved) -> tuple[list[int], np.ndarray]:
         """The integers and the constants that its kernel needs."""

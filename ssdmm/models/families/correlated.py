@@ -16,27 +16,17 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ssdmm.errors import InputError
-from ssdmm.models.families.base import OnSimplex
+from ssdmm.models.families.centred import Centred
 from ssdmm.models.families.elliptical import Elliptical, precision_factor
 from ssdmm.models.kernels import laws
 from ssdmm.models.maps import close_logs
 from ssdmm.models.priors import Linked, Parameter, Resolved, broadcast_prior, describe_prior
 from ssdmm.models.sample import Sample
 
-# The prior on Student's degrees of freedom of Juarez and Steel, "Model-based clustering of
-# non-Gaussian panel data based on skew-t distributions".
-_DOF = 2.0, 0.1
-
 
 @dataclass(frozen=True)
-class Correlated(Elliptical, OnSimplex):
+class Correlated(Elliptical, Centred):
     """Components with a ``centre`` and a covariance of log-ratios, their own or ``common``."""
-
-    common: bool = False
-    heavy: bool = False
-
-    name = "ssd"
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -56,10 +46,6 @@ class Correlated(Elliptical, OnSimplex):
         return tuple(name for name in ("precision", "coupling") if self.common and name in self.own)
 
     @property
-    def separable(self) -> bool:
-        return False
-
-    @property
     def _matrices(self) -> int:
         return 1 if self.common else self.components
 
@@ -68,22 +54,13 @@ class Correlated(Elliptical, OnSimplex):
         return super().coords(parts) | {"ratio": ratios} | self.pairs(ratios)
 
     def default_priors(self, sample: Sample, variance: np.ndarray) -> dict[str, Any]:
-        mean, deviations = self.deviations(sample.values)
-        return {
-            "centre": (mean, 2 * np.sqrt(max(deviations.var(0).mean(), variance.mean()))),
-            "covariance": (variance, max(2.0, self.rank / 2)),
-        } | ({"dof": _DOF} if self.heavy else {})
+        covariance = variance, max(2.0, self.rank / 2)
+        return super().default_priors(sample, variance) | {"covariance": covariance}
 
     def resolve(self, given: dict[str, Any]) -> Resolved:
-        shape = dict.fromkeys(("mean", "sd"), self.parameters["centre"].shape)
-        mean, sd = broadcast_prior("Normal prior on centre", given["centre"], shape)
-        if np.ptp(sd, axis=-1).any():
-            raise InputError("The prior on centre takes the same sd for every part.")
         shapes = {"variance": (self.columns,), "rows": ()}
-        return super().resolve(given | {"centre": (0.0, sd)}) | {
-            "centre": (mean - mean.mean(-1, keepdims=True), sd),
-            "covariance": broadcast_prior("prior on covariance", given["covariance"], shapes),
-        }
+        covariance = broadcast_prior("prior on covariance", given["covariance"], shapes)
+        return super().resolve(given) | {"covariance": covariance}
 
     def prior_rows(self, priors: Resolved) -> float:
         return self.rank + 1 + float(priors["covariance"][1])
@@ -113,8 +90,7 @@ class Correlated(Elliptical, OnSimplex):
         return super().options(priors)[0], np.vstack([floor, np.full(self.rank, 2 * power)])
 
     def log_constant(self, priors: Resolved) -> float:
-        centring = self.components * np.log(self.columns) / 2
-        return super().log_constant(priors) + self._joint(priors)[3] + centring
+        return super().log_constant(priors) + self._joint(priors)[3]
 
     def describe(self, priors: Resolved) -> dict[str, str]:
         arguments = dict(zip(("variance", "rows"), priors["covariance"], strict=True))
@@ -124,9 +100,7 @@ class Correlated(Elliptical, OnSimplex):
         import pymc as pm
         import pytensor.tensor as pt
 
-        found, (mean, sd) = super().declare(priors), priors["centre"]
-        # PyMC's zero-sum normal has no mean, so this term moves it there.
-        pm.Potential("centre_prior", ((found["centre"] - mean / 2) * mean / sd**2).sum())
+        found = super().declare(priors)
         shape, floor, power, constant = self._joint(priors)
         factor = self.factor_tensor(found).reshape((-1, self.rank))
         lower = pt.linalg.cholesky(floor + factor.T @ factor)
@@ -176,6 +150,3 @@ class Correlated(Elliptical, OnSimplex):
 
     def draw(self, linked: Linked, rng: np.random.Generator) -> np.ndarray:
         return close_logs(linked["centre"] + np.insert(self.noise(linked, rng), self.rank, 0, 1))
-
-    def typical(self, linked: Linked) -> np.ndarray:
-        return close_logs(linked["centre"])

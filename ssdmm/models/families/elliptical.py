@@ -97,10 +97,7 @@ class Elliptical(Family):
                 coupling = linked["coupling"][:, self.above[0] == d]
                 offset[:, d] -= (coupling * offset[:, d + 1 :]).sum(1)
             offset[:, d] *= np.exp(-linked["precision"][:, d] / 2)
-        if "dof" in self.own:
-            half = np.exp(linked["dof"]) / 2
-            offset *= np.exp((np.log(half) - log_gamma_draws(half, rng)) / 2)[:, None]
-        return offset
+        return offset * student_scale(linked, rng)
 
     def roots(self, coordinates: np.ndarray, counts: np.ndarray, priors: Resolved) -> list[Block]:
         # Each row of U is a regression on the later variables, whose own precision matrix, and so
@@ -114,8 +111,7 @@ class Elliptical(Family):
             stacked = np.vstack([np.sqrt(counts[k]) * factor @ centring, np.diag(np.sqrt(pull))])
             blocks.append((places[:rank], invert_upper(np.linalg.qr(stacked, "r")).T))
             if "dof" in self.own:
-                information = _information(np.exp(linked["dof"][k]), rank) * counts[k]
-                blocks.append((places[-1:], np.full(1, (information + 2) ** -0.5)))
+                blocks.append((places[-1:], dof_sd(linked["dof"][k], rank, counts[k])))
             if k and self.shared:
                 continue
             rows = (counts.sum() if self.shared else counts[k]) + self.prior_rows(priors)
@@ -133,29 +129,44 @@ class Elliptical(Family):
         return factor[..., *self.above].set(parameters["coupling"]) if self.rank > 1 else factor
 
     def log_density(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> Any:
-        import pymc as pm
         import pytensor.tensor as pt
 
-        identity, total = np.eye(self.columns), pt.zeros((len(present), self.components))
-        factor = pt.broadcast_to(
-            self.factor_tensor(parameters), (self.components, *[self.rank] * 2)
-        )
+        shape = self.components, self.rank, self.rank
+        factor = pt.broadcast_to(self.factor_tensor(parameters), shape)
         root = pt.linalg.solve_triangular(factor, pt.eye(self.rank), lower=False, b_ndim=2)
-        root = pt.pad(root, ((0, 0), (0, self.columns - self.rank), (0, 0)))
-        patterns, which = np.unique(present, axis=0, return_inverse=True)
-        for at, pattern in enumerate(patterns):
-            rows, basis = np.flatnonzero(which.ravel() == at), identity[pattern]
-            if self.rank < self.columns:  # The ratios of the present parts to the last of them.
-                basis = basis[:-1] - basis[-1]
-            if len(basis):
-                scale = (basis @ root) @ (basis @ root).mT
-                mean = parameters[self._mean] @ basis.T
-                if "dof" in self.own:
-                    law = pm.MvStudentT.dist(parameters["dof"], mu=mean, scale=scale)
-                else:
-                    law = pm.MvNormal.dist(mean, scale)
-                total = total[rows].set(pm.logp(law, values[rows] @ basis.T))
-        return total
+        root = np.eye(self.columns, self.rank) @ root
+        law = parameters[self._mean], root @ root.mT, parameters.get("dof")
+        return by_pattern(*law, values, present, self.rank < self.columns)
+
+
+def by_pattern(
+    mean: Any, covariance: Any, dof: Any, values: Any, present: np.ndarray, ratios: bool
+) -> Any:
+    """PyMC's normal or Student log density of each row's present columns, or of their ``ratios``."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    total = pt.zeros((len(present), mean.shape[0]))
+    patterns, which = np.unique(present, axis=0, return_inverse=True)
+    for at, pattern in enumerate(patterns):
+        rows, basis = np.flatnonzero(which.ravel() == at), np.eye(len(pattern))[pattern]
+        if len(basis := basis[:-1] - basis[-1] if ratios else basis):
+            centre, scale = mean @ basis.T, basis @ covariance @ basis.T
+            law = (
+                pm.MvNormal.dist(centre, scale)
+                if dof is None
+                else pm.MvStudentT.dist(dof, mu=centre, scale=scale)
+            )
+            total = total[rows].set(pm.logp(law, values[rows] @ basis.T))
+    return total
+
+
+def student_scale(linked: Linked, rng: np.random.Generator) -> np.ndarray | float:
+    """What turns a normal row into a Student one, for each set of parameters with a ``dof``."""
+    if "dof" not in linked:
+        return 1.0
+    half = np.exp(linked["dof"]) / 2
+    return np.exp((np.log(half) - log_gamma_draws(half, rng)) / 2)[:, None]
 
 
 def invert_upper(upper: np.ndarray) -> np.ndarray:
@@ -168,10 +179,11 @@ def precision_factor(covariance: np.ndarray) -> np.ndarray:
     return invert_upper(np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1])
 
 
-def _information(dof: float, rank: int) -> float:
-    """One row's information on the log degrees of freedom (Lange, Little and Taylor, 1989)."""
-    dof = min(dof, 1e3)
+def dof_sd(log_dof: float, rank: int, rows: float) -> np.ndarray:
+    """The SD of the log degrees of freedom, by the information of Lange, Little and Taylor (1989)."""
+    dof = np.exp(min(log_dof, 7.0))
     curvature = (special.zeta(2, dof / 2) - special.zeta(2, (dof + rank) / 2)) / 4
-    return dof**2 * curvature - dof * rank * (dof + rank + 4) / (
+    each = dof**2 * curvature - dof * rank * (dof + rank + 4) / (
         2 * (dof + rank) * (dof + rank + 2)
     )
+    return np.full(1, (each * rows + 2) ** -0.5)  # The prior's share is about its shape.
