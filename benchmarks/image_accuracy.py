@@ -6,12 +6,12 @@ The lungs are always found by the model, also where a data set has masks of its 
 import argparse
 
 import numpy as np
-from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks import DATA
 from ssdmm import ImageClassifier
 from ssdmm.evaluation import k_fold, load_dataset
+from ssdmm.evaluation.metrics import calibration_gaps
 
 DISEASES = {"pneumonia": "PNEUMONIA", "montgomery": "TB", "covid-xray": "COVID"}
 
@@ -34,12 +34,12 @@ def report(title, model, data, splits, disease):
     print(f"{title}: {sum(converged for _, converged in fits)} of {len(fits)} fits converged")
     for prior, chance in zip(("training share", "uniform"), chances, strict=True):
         right = (chance > 0.5) == ill
-        seen, expected = calibration_curve(ill, chance, n_bins=10, strategy="quantile")
+        gaps = calibration_gaps(ill, np.c_[1 - chance, chance], 1).mean(axis=0)
         print(
             f"  prior {prior}: accuracy {right.mean():.1%}, AUC {roc_auc_score(ill, chance):.3f}, "
             f"sensitivity {right[ill].mean():.1%}, specificity {right[~ill].mean():.1%}, "
             f"Brier {brier_score_loss(ill, chance):.3f}, "
-            f"calibration error {np.abs(seen - expected).mean():.3f}",
+            f"calibration error {np.abs(gaps).sum():.3f}",
             flush=True,
         )
 
