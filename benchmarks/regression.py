@@ -12,6 +12,7 @@ import time
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 import ssdmm
 from benchmarks import DATA
@@ -19,7 +20,7 @@ from ssdmm.evaluation import load_dataset
 
 # Each table's parts, and the formula of its location.
 TABLES = {"arctic_lake": ("sand:clay", "depth"), "hydrochem": ("H:TOC", "River + (1 | Site)")}
-# The peer's coefficients, for depth in SDs, are all within 3 of zero: this prior hardly counts.
+# On the peer's coefficients, for a covariate in SDs: it allows any alpha from 0.01 to 100.
 PRIOR_SD = 5.0
 DIRICHLET_REG = """
 rows <- read.csv(file("stdin"))
@@ -97,12 +98,24 @@ def loo(given: argparse.Namespace) -> None:
         for components in given.components:
             mixture = ssdmm.Mixture(n_components=components, location=formula, n_jobs=given.jobs)
             ours = mixture.fit(X, covariates=covariates).loo()
-            gain = ours.elpd_i.values - peer.elpd_i.values
+            exact = mended(ours, mixture, X, covariates)
+            gain = exact - peer.elpd_i.values
             print(
-                f"{formula}, K = {components}: {described(ours)}; ahead by {gain.sum():.1f} ± "
+                f"{formula}, K = {components}: {described(ours)}; {exact.sum():.1f} with refits, "
+                f"ahead by {gain.sum():.1f} ± "
                 f"{gain.std() * len(gain) ** 0.5:.1f}; converged: {mixture.converged_}",
                 flush=True,
             )
+
+
+def mended(found, mixture: ssdmm.Mixture, X: pd.DataFrame, covariates: pd.DataFrame) -> np.ndarray:
+    """Each row's LOO score, from a fit without it where importance sampling is unreliable."""
+    scores = found.elpd_i.values.copy()
+    for row in np.flatnonzero(found.pareto_k > found.good_k):
+        out = np.arange(len(X)) == row
+        rest = clone(mixture).fit(X[~out], covariates=covariates[~out])
+        scores[row] = rest.score(X[out], covariates=covariates[out])
+    return scores
 
 
 def described(found) -> str:

@@ -11,7 +11,11 @@ import pytest
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 # Run after each notebook's last cell, to hold it to what its text claims.
 CLAIMS = {
-    "1": "assert mixture.converged_ and auto.n_components_ == 3 and shift < 0.01",
+    "1": (
+        "assert mixture.converged_ and auto.n_components_ == 3 and shift < 0.01\n"
+        "assert (mixture.correlation_, mixture.tails_) == ('none', 'light')\n"
+        "assert all(check.passed for check in mixture.checks_.values())"
+    ),
     "2": (
         "nuts, gibbs = (fit.idata_.posterior['weights'].mean(('chain', 'draw')).values"
         " for fit in fits.values())\n"
@@ -22,6 +26,10 @@ CLAIMS = {
     ),
     "3": "assert len(data) == 200 and auc > 0.85",
     "4": "assert not study.table()['failed_fits'].any()",
+    "5": (
+        "assert mixture.converged_ and abs(factor - np.exp(0.4)) < 0.08\n"
+        "assert effects['lake[peat]'].idxmax() == 'organic'"
+    ),
 }
 
 
