@@ -1,15 +1,15 @@
 """Predicting for groups that training did not have, by integrating over their intercepts.
 
 A group's effect on the location can be far wider than the rows' own scatter, and in many parts
-draws from its prior would almost never explain a row. So they come from a Student approximation
-to its conditional given the row and the component, and are weighted by importance. Every row
-gets the same random numbers, so its result does not depend on the others.
+draws from its prior would almost never explain a row. So they come from the conditional that they
+would have if the component were a scale mixture of normals, and are weighted by importance. Every
+row gets the same random numbers, so its result does not depend on the others.
 """
 
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
 from ssdmm.inference.count_groups import propose
 from ssdmm.models.kernels.memory import Handle
@@ -19,7 +19,13 @@ from ssdmm.models.sample import Sample
 
 # So many posterior draws share so many draws of the intercepts; the error is about 0.1 nats.
 _DRAWS, _INTERCEPTS = 64, 1024
-_DOF = 10.0  # Tails heavier than the conditional's keep the weights bounded.
+# The normals' variances, as multiples of the core's. The widest leaves an intercept at its prior.
+_SCALES = 2.0 ** np.arange(-4, 14.1, 0.5)
+# This much of the mixture has Cauchy's tails, which keeps the weights bounded (Hesterberg,
+# "Weighted average importance sampling and defensive mixture distributions").
+_DEFENCE = 0.05
+_USUAL = 0.25  # This share of the draws keeps the usual scale, in case the tails are light.
+_DOF = 10.0  # Of the Student proposal for counts.
 _SIMULATED = 2000
 
 
@@ -71,7 +77,7 @@ def _joint(model: Model, linked: Linked, sample: Sample) -> np.ndarray:
         for k, proposal in enumerate(proposals):
             values = sample.values - model.offsets(linked, draw, np.full(count, k), sample)
             if (counts := sample.counts) is None:
-                moved, log_weight = proposal(values, sd[s], each, rng)
+                moved, log_weight = proposal(values, s, sd[s], each, rng)
             else:
                 drawn = {name: linked[name][s, k] for name in model.family.own}
                 moved, log_weight = propose(drawn, counts, values, sd[s], each, _DOF, rng)
@@ -92,7 +98,7 @@ def _new_sd(linked: Linked, sample: Sample, name: str) -> np.ndarray:
 
 
 class _Proposal:
-    """Intercepts given a row of component ``k``, were that component normal."""
+    """Intercepts given a row of component ``k``, were that component a scale mixture of normals."""
 
     def __init__(
         self,
@@ -107,32 +113,56 @@ class _Proposal:
         if not sd.any():
             return
         draw = rng.integers(len(sd), size=_SIMULATED)
-        own = {name: array[draw, k] for name, array in model.family.by_component(linked).items()}
-        simulated, size = model.family.draw(own, rng)[:, self.present], self.present.sum()
+        own = {name: array[:, k] for name, array in model.family.by_component(linked).items()}
+        # With few groups, a component's centre moves between draws by more than its own width.
+        typical, size = model.family.typical(own)[:, self.present], self.present.sum()
+        rows = model.family.draw({name: array[draw] for name, array in own.items()}, rng)
+        simulated = rows[:, self.present] - typical[draw]
         basis = linalg.helmert(size) if model.family.support == "simplex" else np.eye(size)
-        deviations = (simulated - np.median(simulated, 0)) @ basis.T
+        middle = np.median(simulated @ basis.T, 0)
+        deviations = simulated @ basis.T - middle
         # The farthest tenth would make a heavy-tailed component look wide.
         radius = np.linalg.norm(deviations / (deviations.std(0) + 1e-300), axis=1)
         core = deviations[radius <= np.quantile(radius, 0.9)]
-        self.centre = np.median(simulated, 0)
-        self.precision = basis.T @ np.linalg.pinv(core.T @ core / (0.8 * len(core))) @ basis
+        self.centres, self.rank = typical + middle @ basis, len(basis)
+        inverse = np.linalg.pinv(core.T @ core / len(core))
+        self.precision = basis.T @ inverse @ basis
+        # Each simulated row votes for the scale under which it is likeliest.
+        squares = ((deviations @ inverse) * deviations).sum(1)
+        votes = np.bincount(self._normals(squares).argmax(-1), minlength=len(_SCALES))
+        defence = _SCALES**-0.5 * np.exp(-0.5 / _SCALES)
+        shares = (1 - _DEFENCE) * votes / votes.sum() + _DEFENCE * defence / defence.sum()
+        self.log_shares, self.usual = np.log(shares), votes.argmax()
+
+    def _normals(self, squares: np.ndarray) -> np.ndarray:
+        """Log densities by scale, less a constant, at these squared Mahalanobis distances."""
+        return -(squares[..., None] / _SCALES + self.rank * np.log(_SCALES)) / 2
 
     def __call__(
-        self, values: np.ndarray, sd: np.ndarray, count: int, rng: np.random.Generator
+        self, values: np.ndarray, draw: int, sd: np.ndarray, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rows less ``count`` intercepts each, and the log importance weights of those."""
         if not sd.any():
             return values[:, None], np.zeros((len(values), 1))
+        # On these axes the intercepts are standard normal, and the component is uncorrelated.
         sd = sd[self.present]
-        upper = np.linalg.cholesky(self.precision + np.diag(sd**-2), upper=True)
-        pull = (values[:, self.present] - self.centre) @ self.precision
-        law = stats.multivariate_t(np.zeros(len(sd)), df=_DOF)
-        z = law.rvs(count, rng).reshape(count, -1)
-        effects = (
-            linalg.cho_solve((upper, False), pull.T).T[:, None]
-            + linalg.solve_triangular(upper, z.T).T
-        )
+        sharpness, axes = np.linalg.eigh(self.precision * np.outer(sd, sd))
+        sharpness = sharpness.clip(0)
+        rows = (values[:, self.present] - self.centres[draw]) / sd @ axes
+        ratio = sharpness / _SCALES[:, None]
+        kept = ratio / (1 + ratio)
+        volume = np.log1p(ratio).sum(1) + self.rank * np.log(_SCALES)
+        marginals = -(rows**2 @ kept.T + volume) / 2
+        shares = (1 - _USUAL) * special.softmax(self.log_shares + marginals, 1)
+        shares[:, self.usual] += _USUAL
+        strata = (np.arange(count) + rng.random()) / count
+        scale = (shares.cumsum(1)[:, None, :-1] < strata[:, None]).sum(-1)
+        noise = rng.normal(size=(count, len(sd)))
+        effects = kept[scale] * rows[:, None] + noise / np.sqrt(1 + ratio)[scale]
         moved = np.repeat(values[:, None], count, axis=1)
-        moved[..., self.present] -= effects
-        prior = -((effects / sd) ** 2).sum(-1) / 2 - np.log(sd * np.sqrt(2 * np.pi)).sum()
-        return moved, prior - law.logpdf(z) - np.log(np.diag(upper)).sum()
+        moved[..., self.present] -= effects @ axes.T * sd
+        # By Bayes' rule, a conditional over the prior is the likelihood over the marginal.
+        likelihoods = self._normals((rows[:, None] - effects) ** 2 @ sharpness)
+        terms = (np.log(shares + 1e-300) - marginals)[:, None] + likelihoods
+        top = terms.max(-1)
+        return moved, -top - np.log(np.exp(terms - top[..., None]).sum(-1))
