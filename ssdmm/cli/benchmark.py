@@ -23,8 +23,9 @@ def benchmark(
         str | None,
         Option(
             metavar="A,B",
-            help="GMM, Gamma-MM, DMM, SDMM, SSDMM or LNMM, with -ML or -B; SVM; Majority; "
-            "Covariates; SGS; SS; SGS[BACKBONE].  [default: all but Gamma-MM-B, SGS and SS]",
+            help="GMM, Gamma-MM, DMM, SDMM, SSDMM or LNMM, with -ML or -B; SSD-auto; SVM; "
+            "Majority; Covariates; SGS; SS; SGS[BACKBONE].  "
+            "[default: all but Gamma-MM-B, SGS and SS]",
         ),
     ] = None,
     folds: Annotated[
@@ -119,9 +120,11 @@ def benchmark(
         decimal=decimal,
         below_limit=below_limit,
     )
-    dataset = load(data, columns=columns, weight=weight)
+    dataset = regression.respelled(load(data, columns=columns, weight=weight), **named)
     parts = list(dataset.X.columns) if dataset.kind == "table" else None
-    tested = None if external is None else load(external, columns=parts)
+    tested = (
+        None if external is None else regression.respelled(load(external, columns=parts), **named)
+    )
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
     for name in (report.PAGE, *(f"{table}.csv" for table in report.TABLES)):

@@ -46,16 +46,22 @@ def needed_columns(model: Any) -> dict[str, Any]:
     }
 
 
+def respelled(
+    data: Observations, covariates: Sequence[str], categories: Sequence[str]
+) -> Observations:
+    """Spell these covariates as the formulas do: the reader ignores letter case and spacing."""
+    if (frame := data.covariates) is None:
+        return data
+    asked = {fold(name): name for name in (*covariates, *categories) if name not in frame}
+    return replace(data, covariates=frame.rename(columns=lambda name: asked.get(fold(name), name)))
+
+
 def with_only(
     data: Observations, covariates: Sequence[str], categories: Sequence[str]
 ) -> Observations:
-    """Keep only these covariates, spelled as the formulas spell them."""
-    if data.covariates is None or not (names := [*covariates, *categories]):
-        return replace(data, covariates=None)
-    frame = data.covariates
-    alike = {fold(column): column for column in frame}
-    columns = {name: frame[name if name in frame else alike[fold(name)]] for name in names}
-    return replace(data, covariates=pd.DataFrame(columns))
+    """Keep only these covariates, under these names."""
+    frame, names = respelled(data, covariates, categories).covariates, [*covariates, *categories]
+    return replace(data, covariates=frame[names] if names and frame is not None else None)
 
 
 def check_effects(

@@ -121,6 +121,14 @@ def test_rows_without_a_label_are_learned_from(command, rows):
     assert "On 40 known labels" in command("predict m rows.csv --label kind --out p.csv").out
 
 
+def test_a_benchmark_gives_its_mixtures_the_formula(command, rows):
+    options = "--label kind --models DMM-ML --components 1 --folds 2 --repeats 1 --no-clustering"
+    command(f"benchmark rows.csv --out a {options} --jobs 1 --columns sand:clay")
+    command(f"benchmark rows.csv --out b {options} --jobs 1 --location 'water_depth + C(batch)'")
+    plain, allowed = (pd.read_csv(f"{out}/results.csv").accuracy[0] for out in "ab")
+    assert allowed > plain + 0.1
+
+
 def write(path, table, units=None):
     header = pd.DataFrame([units.split()], columns=table.columns) if units else None
     pd.concat([header, table]).to_csv(path, index=False)

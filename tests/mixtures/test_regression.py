@@ -128,6 +128,31 @@ def test_an_unseen_groups_density_is_the_integral_over_its_intercept(grouped):
     np.testing.assert_allclose(found, np.log(brute), atol=0.15)
 
 
+def test_an_unseen_group_is_integrated_in_many_parts_and_far_out():
+    """Given its scale, a Student row plus an intercept is normal; that leaves one integral."""
+    rng, site = np.random.default_rng(0), np.arange(200) % 10
+    noise = rng.normal(0, 0.2, (208, 12)) / np.sqrt(rng.gamma(2, 0.5, (208, 1)))
+    noise[-1] *= 15
+    logs = rng.normal(0, 0.6, (18, 12))[np.r_[site, 10:18]] + noise
+    rows, new = np.split(special.softmax(logs, axis=1), [200])
+    model = mixture(location="(1 | site)", correlation="shared", tails="heavy", draws=16)
+    draws = model.fit(rows, covariates={"site": site}).idata_.posterior
+    basis, terms = np.eye(12)[:-1] - np.eye(12)[-1], []
+    scales = np.exp(np.linspace(-14, 4, 60))
+    for s in range(32):
+        draw = {name: array.values[0, s] for name, array in draws.items()}
+        factor = np.diag(np.sqrt(draw["precision"]))
+        factor[np.triu_indices(11, 1)] = draw["coupling"]
+        own, group = np.linalg.inv(factor.T @ factor), basis * draw["location_sd"] ** 2 @ basis.T
+        ratios, dof = (np.log(new) - draw["centre"]) @ basis.T, draw["dof"][0]
+        mass = stats.gamma.logpdf(scales, dof / 2, scale=2 / dof) + np.log(scales * 18 / 59)
+        for scale, weight in zip(scales, mass, strict=True):
+            terms.append(weight + stats.multivariate_normal.logpdf(ratios, cov=own / scale + group))
+    exact = special.logsumexp(terms, 0) - np.log(32) - np.log(new).sum(1)
+    found = model.score_samples(new, covariates={"site": ["new"] * 8})
+    np.testing.assert_allclose(found, exact, atol=0.12)
+
+
 def test_an_unseen_groups_density_has_mass_one():
     data, rng = about(), np.random.default_rng(3)
     second = rng.random(300) < special.expit(rng.normal(0, 1.5, 15)[data.site])
