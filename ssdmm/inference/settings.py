@@ -28,6 +28,7 @@ class Settings:
     progress: bool = False
     patience: float = 0.0
     search_seconds: float = 0.0
+    depth: int = 8  # Of NUTS's trees. A longer path means a chart that does not fit.
 
 
 @cache

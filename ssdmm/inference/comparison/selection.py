@@ -42,7 +42,7 @@ def select(
     brief = replace(brief, search_seconds=min(settings.search_seconds, _SEARCH_SECONDS))
     if settings.method in _CHAINS:
         # Fits with spare components are slow, and ranking needs fewer draws than reporting does.
-        brief = replace(brief, draws=max(settings.draws // 4, _FEWEST_DRAWS))
+        brief = replace(brief, draws=max(settings.draws // 4, _FEWEST_DRAWS), depth=6)
     rows: list[Row] = []
     for components in progress_bar(range(1, most + 1), "Components", show=settings.progress):
         target = target_for(components)
@@ -82,10 +82,11 @@ def _by_evidence(
 ) -> Row:
     scores, position = [row["score"] for row in before], found.peaks[0].position
     row = _criteria(target, position, peak_likelihood(target, position))
-    if len(scores) > 2 and max(scores[-2:]) < max(scores):
-        # Past the peak the mode alone is searched, in case the evidence rises again.
+    if len(scores) > 1 and scores[-1] < scores[-2]:
+        # Past the peak the evidence falls about evenly, unless the mode shows that it rises again.
         floor = evidence.lower_bound(target, scores[-1]) if evidence.nests(target) else -np.inf
-        if (rough := max(row["at_mode"], floor)) < max(scores) - _BEATEN:
+        rough = max(row["at_mode"], floor, 2 * scores[-1] - scores[-2])
+        if rough < max(scores) - _BEATEN:
             return row | {"score": rough, "log_evidence": rough}
     result = fit(target, found, settings, rng)
     fewer = (scores[-1], before[-1].get("mc_error", np.nan)) if before else None

@@ -93,7 +93,7 @@ def _are_joined(target: Target, one: Peak, other: Peak) -> bool:
     """Whether the density falls little below the lower of two peaks, on the line between them."""
     line = np.linspace(one.position, other.position, 11)[1:-1]
     dip = min(one.height, other.height) - target.at(line)[0].min()
-    few = all((peak.shares @ target.sample.weights).min() < FEW_ROWS for peak in (one, other))
+    few = any((peak.shares @ target.sample.weights).min() < FEW_ROWS for peak in (one, other))
     # The log density of a draw wanders by about the root of the dimension, so dips matter less.
     return bool(dip < max(_SHALLOW_WITH_FEW if few else _SHALLOW, np.sqrt(target.size) / 3))
 

@@ -15,7 +15,6 @@ from ssdmm.tasks import in_threads
 
 # The coordinates come whitened, so warm-up has little left to learn.
 TUNE = 150
-_MOST_DEPTH = 8  # A longer path means a chart that does not fit, which a new run mends.
 _STATS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -52,7 +51,7 @@ def sample(
         cores=min(settings.cores, settings.chains),
         seed=int(rng.integers(2**31)),
         target_accept=effort.accept,
-        maxdepth=_MOST_DEPTH,
+        maxdepth=settings.depth,
         save_warmup=False,
         progress_bar=False,
         blocking=False,
