@@ -84,6 +84,13 @@ class Recipe:
     decorrelate: bool
     counts: bool = False
 
+    @property
+    def has_arrays(self) -> bool:
+        """Whether a stated prior is more than single numbers, and so may count on its shape."""
+        priors = (own if isinstance(own, tuple | list) else [own] for own in self.stated.values())
+        by_component = np.ndim(self.stated["weights"]) > 0
+        return by_component or any(np.ndim(argument) for prior in priors for argument in prior)
+
     def embedding(self, table: Table, scale: Table | None = None) -> Embedding:
         """The map; ``minmax`` takes its range from ``scale`` where that is given."""
         if self.counts:

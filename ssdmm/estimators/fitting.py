@@ -16,11 +16,14 @@ from ssdmm.estimators.table import Table
 from ssdmm.inference.comparison.selection import select
 from ssdmm.inference.comparison.structure import choose
 from ssdmm.inference.fit import Fit, find, fit
+from ssdmm.inference.modes.search import searched
 from ssdmm.inference.posterior import Posterior
 from ssdmm.inference.settings import Settings, computing
 from ssdmm.models.design import Design
+from ssdmm.models.families import Structure
 from ssdmm.models.formula import Formula
 from ssdmm.models.sample import repeats
+from ssdmm.models.target import Target
 
 MOST_STORED = 1_000_000_000
 
@@ -55,15 +58,15 @@ def fit_density(
         typical = sizes[min(len(sizes), 3) - 1]
         structures = candidates(blueprint, correlation, tails, typical, settings.method)
         _check_size(blueprint.model(structures[0], sizes[-1]).size, settings)
+        rows = searched(len(table))
+        few = blueprint.sample[rows]
+
+        def on_few(structure: Structure, components: int) -> Target:
+            return Target(blueprint.model(structure, components, classes), few)
+
         # Components that belong to classes, or have priors of their own, cannot be dropped.
-        shaped = any(
-            np.ndim(a)
-            for p in recipe.stated.values()
-            for a in (p if isinstance(p, tuple | list) else [p])
-        )
-        choice = choose(
-            target_for, structures, sizes, classes is None and not shaped, settings, rng
-        )
+        may_shrink = classes is None and not recipe.has_arrays
+        choice = choose(on_few, structures, sizes, may_shrink, settings, rng)
         criteria = None
         if isinstance(sizes, range):
             sized = partial(target_for, choice.structure)
@@ -77,10 +80,9 @@ def fit_density(
         choice.structure, reading, Posterior.at(target.model, result.positions, target.rows)
     )
     # So far the figures are for the mapped rows; the Jacobian makes them the user's rows'.
-    jacobian = (
-        float(reading(table)[1] @ target.sample.weights) if criteria or choice.scores else 0.0
-    )
-    scores = [(s.correlation, s.tails, score + jacobian) for s, score in choice.scores.items()]
+    each = reading(table)[1] * target.sample.weights
+    jacobian, of_few = float(each.sum()), float(each[rows].sum())
+    scores = [(s.correlation, s.tails, score + of_few) for s, score in choice.scores.items()]
     if criteria:
         # The map's optimism is its effective number of parameters, which BIC's rule then prices.
         learned = optimism(recipe, density, table) * target.rows

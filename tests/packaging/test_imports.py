@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -75,3 +76,17 @@ def test_every_public_name_exists_and_is_documented(package):
     manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
     assert [name for name in module.__all__ if name not in manual] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {}
+    for module, path in paths.items():
+        names = run_time_imports(ast.parse(path.read_text("utf-8")), module.split(".")[:-1])
+        graph[module] = {
+            own for name in names for own in (name, name.rpartition(".")[0]) if own in paths
+        }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(paths)

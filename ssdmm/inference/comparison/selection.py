@@ -9,7 +9,7 @@ from scipy import special
 
 from ssdmm.inference.comparison import evidence
 from ssdmm.inference.fit import Fit, find, fit, is_degenerate, peak_likelihood
-from ssdmm.inference.modes.search import Findings
+from ssdmm.inference.modes.search import Findings, searched
 from ssdmm.inference.posterior import Posterior
 from ssdmm.inference.settings import Settings
 from ssdmm.models.target import Target
@@ -52,7 +52,7 @@ def select(
         else:
             row = _by_evidence(target, found, rows, brief, rng)
         if all(row["score"] > other["score"] for other in rows):
-            best, labels = target, found.peaks[0].shares.argmax(0)
+            best, labels = target, found.peaks[0].shares.argmax(0)[searched(len(target.sample))]
         rows.append(row)
     table = {"probability": special.softmax([row["score"] for row in rows]).tolist()}
     for name in (name for name in _COLUMNS if any(name in row for row in rows)):

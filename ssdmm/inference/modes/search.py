@@ -81,6 +81,13 @@ class _Search:
         )
 
 
+def searched(rows: int) -> np.ndarray | slice:
+    """Which of so many rows a search looks at. It is the same for all, so they can share hints."""
+    if rows <= SEARCH_ROWS:
+        return slice(None)
+    return np.random.default_rng(0).choice(rows, SEARCH_ROWS, replace=False)
+
+
 def search(
     target: Target,
     restarts: int,
@@ -91,12 +98,12 @@ def search(
 ) -> Findings:
     """Find peaks, ranked by their posterior mass or by their height.
 
-    Moves may take about ``budget`` seconds. ``hints`` are partitions to try beside the restarts.
+    Moves may take about ``budget`` seconds. ``hints`` are partitions of the ``searched`` rows, to
+    try beside the restarts.
     """
     whole, rows = target, len(target.sample)
     if rows > SEARCH_ROWS:
-        chosen = rng.choice(rows, SEARCH_ROWS, replace=False)
-        target, hints = target.on(target.sample[chosen]), [labels[chosen] for labels in hints]
+        target = target.on(target.sample[searched(rows)])
     state = _Search(target, by_mass, rng)
     alone = target.components == 1
     starts = [*hints, *map(state.partitions.fresh, range(restarts))][: 1 if alone else None]

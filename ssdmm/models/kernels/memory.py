@@ -7,7 +7,7 @@ integer also spares Numba from typing and counting references to every array on 
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NoReturn, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
@@ -63,8 +63,8 @@ class Handle:
             else:
                 yield from self._words(item)
 
-    def __reduce__(self) -> tuple[type, tuple]:
-        return Handle, (self.value,)  # Addresses mean nothing in a copy.
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A handle holds addresses of this process, so it cannot be copied.")
 
 
 def numba_type(hint: Any) -> Any:
