@@ -37,7 +37,7 @@ def with_cell(value):
         (FRAME, {"family": "beta"}, "family must be one of ssd"),
         (FRAME, {"n_components": 2.5}, "n_components"),
         (FRAME, {"priors": ssdmm.Priors(alpha=3)}, r"alpha takes \(shape, rate\)"),
-        (FRAME, {"priors": ssdmm.Priors(a=(2, -1))}, "rate of the prior on a"),
+        (FRAME, {"priors": ssdmm.Priors(a=(2, -1))}, "rate of the Gamma prior on a"),
         (FRAME, {"priors": ssdmm.Priors(lam=[1, 2])}, r"broadcasts to \(3, 4\)"),
         (FRAME, {"priors": ssdmm.Priors(rate=(1, 1))}, "has no rate"),
         (FRAME, {"priors": ssdmm.Priors(alpha=(2, 1), rate=(1, 1))}, "has no rate"),
@@ -45,7 +45,7 @@ def with_cell(value):
         (FRAME, {"correlation": "full", "priors": ssdmm.Priors(alpha=(2, 1))}, "has no alpha"),
         (FRAME, {"family": "gamma", "tails": "heavy"}, "parts of family='ssd'"),
         (FRAME.assign(sum=FRAME.sum(axis=1)), {}, "sum.*total"),
-        (FRAME.assign(sample=range(1, 201)), {}, "sample.*identifier"),
+        (FRAME.assign(sample=range(1, 201)), {}, "'sample' is the row number"),
     ],
 )
 def test_bad_input_is_named(rows, arguments, message):

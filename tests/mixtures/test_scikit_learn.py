@@ -16,10 +16,19 @@ SMALL = {"n_components": 1, "n_init": 1, "n_jobs": 1}
 
 
 def exceptions(estimator):
+    if isinstance(estimator, ssdmm.MixtureClassifier):
+        checks = ["weights_shape", "weights_not_overwritten", "weight_equivalence_on_dense_data"]
+        return {f"check_sample_{name}": "a column is constant within a class" for name in checks}
     if estimator.embed != "closure":
         return {}
+    checks = [
+        "estimators_dtypes",
+        "fit2d_1feature",
+        "sample_weights_pandas_series",
+        "sample_weights_not_an_array",
+    ]
     reason = "its rows include one of zeros alone, which is no composition"
-    return dict.fromkeys(["check_estimators_dtypes", "check_fit2d_1feature"], reason)
+    return {f"check_{name}": reason for name in checks}
 
 
 @parametrize_with_checks(

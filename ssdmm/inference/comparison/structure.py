@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssdmm.inference.comparison.evidence import at_peak
-from ssdmm.inference.fit import find
+from ssdmm.inference.fit import find, is_degenerate
 from ssdmm.inference.settings import Settings
 from ssdmm.models.families import Structure
 from ssdmm.models.target import Target
@@ -88,6 +88,8 @@ def _compare(
         peak = find(target, brief, rng, hints).peaks[0]
         if settings.method == "ml":
             score = target.log_likelihood(peak.position) - target.size * math.log(target.rows) / 2
+            # With too few rows, a richer structure has no sound maximum of its likelihood.
+            score = -np.inf if found and is_degenerate(target, peak.shares) else score
         else:
             score = at_peak(target, peak)
         if structure not in found or score > found[structure][0]:

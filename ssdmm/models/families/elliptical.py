@@ -166,7 +166,8 @@ def student_scale(linked: Linked, rng: np.random.Generator) -> np.ndarray | floa
     if "dof" not in linked:
         return 1.0
     half = np.exp(linked["dof"]) / 2
-    return np.exp((np.log(half) - log_gamma_draws(half, rng)) / 2)[:, None]
+    logs = (np.log(half) - log_gamma_draws(half, rng)) / 2
+    return np.exp(np.minimum(logs, 30.0))[:, None]  # With next to no dof, it would overflow.
 
 
 def invert_upper(upper: np.ndarray) -> np.ndarray:
