@@ -63,7 +63,9 @@ def estimate(
     if error < 0.2 and settings.method != "laplace":
         return by_empties
     value, bridge_error = _by_bridge(fit, settings, rng)
-    if chance * target.components > 0.02 and error < bridge_error:
+    # Importance weights that failed their check misjudge their own error.
+    trusted = settings.method != "laplace" or fit.diagnostics.converged
+    if trusted and chance * target.components > 0.02 and error < bridge_error:
         return by_empties
     return max(value, floor), bridge_error
 
@@ -100,6 +102,8 @@ def _by_bridge(fit: Fit, settings: Settings, rng: np.random.Generator) -> Estima
     target, proposal, half = fit.target, fit.atlas, fit.positions.shape[1] // 2
     if settings.method != "laplace" or fit.diagnostics.converged:
         proposal = refit(proposal, fit.positions[:, :half].reshape(-1, target.size))
+    if settings.method == "laplace":  # Plain importance sampling needs tails to spare.
+        proposal = proposal.widened(1 + 2 / math.sqrt(target.size))
     proposed = proposal.normal_draws(_PROPOSALS, rng)
 
     def log_ratios(positions: np.ndarray) -> np.ndarray:

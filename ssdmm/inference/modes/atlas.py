@@ -108,6 +108,11 @@ class Atlas:
         other.handle = Handle(self.handle.value._replace(only=mode))
         return other
 
+    def widened(self, factor: float) -> "Atlas":
+        """The atlas with a wider copy beside each chart (Hesterberg's defensive mixture)."""
+        roots = self.roots + [root.scaled(factor) for root in self.roots]
+        return Atlas(self.target, np.tile(self.centre, (2, 1)), roots, np.tile(self.log_mass, 2))
+
     def log_density(self, z: np.ndarray) -> np.ndarray:
         """``log q`` at each row of ``z``."""
         return _warped_at(self.handle.address, np.ascontiguousarray(z))[0]
