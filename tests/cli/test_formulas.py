@@ -180,3 +180,18 @@ def test_a_pipeline_of_parts_names_the_file_of_a_negative_one(command, rows):
     rows.loc[4, "silt"] = -1
     write("new.csv", rows)
     assert "new.csv, row 6, column 'silt'" in command("predict m new.csv --out p.csv", 1).err
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "parts", "term"),
+    [
+        ("arctic_lake", "--location depth", 3, "depth"),
+        ("hydrochem", "--columns H:TOC --location 'River + (1 | Site)'", 14, "Site[95]"),
+    ],
+)
+def test_real_tables_are_fitted_and_predicted(command, data, name, options, parts, term):
+    table = data / "tables" / f"{name}.csv"
+    command(f"fit '{table}' --out m --effects e.csv {options} {QUICK}")
+    assert (pd.read_csv("e.csv").term == term).sum() == parts
+    command(f"predict m '{table}' --out p.csv")
+    assert (pd.read_csv("p.csv").novelty > 0.99).mean() < 0.05
