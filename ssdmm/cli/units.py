@@ -50,7 +50,9 @@ def conform(data: Observations, model: Any, composition: bool, choice: str | Non
         notes.append(
             f"Taking the units to be as in training, and not as stated: {listing(changes)}."
         )
-    scaled = {name: _scaled(getattr(data, name), ratios) for name in ("X", "limits", "covariates")}
+    scaled: dict[str, Any] = {
+        name: _scaled(getattr(data, name), ratios) for name in ("X", "limits", "covariates")
+    }
     return replace(data, **scaled, notes=(*data.notes, *notes))
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import ScaledTranslation
 
 from ssdmm.errors import InputError
 from ssdmm.plots.common import (
@@ -82,7 +82,8 @@ def plot_profiles(
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:.2g}")
     ax.set_xlabel(f"typical {quantity}")
-    past = offset_copy(ax.transAxes, ax.figure, 0 if notes is None else _NOTE_INCHES)
+    inches = 0 if notes is None else _NOTE_INCHES
+    past = ax.transAxes + ScaledTranslation(inches, 0, ax.figure.dpi_scale_trans)
     ax.legend(
         loc="upper left",
         bbox_to_anchor=(1, 1),

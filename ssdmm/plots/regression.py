@@ -83,8 +83,11 @@ def plot_along(
         profiles = mixture.profiles(prob, covariates=settings)
         for k, dashes in zip(range(count), cycle(("-", "--", ":", "-.") if by else "-")):
             names = [f"{by} = {level}"] * (by is not None) + [f"component {k}"] * (count > 1)
-            style = {"color": colour(line if by else k), "label": literal(", ".join(names))}
-            style["linestyle"] = dashes if numeric else "none"
+            style: dict[str, Any] = {"color": colour(line if by else k)}
+            style |= {
+                "label": literal(", ".join(names)),
+                "linestyle": dashes if numeric else "none",
+            }
             dodge = 0 if numeric else 0.6 * ((line * count + k + 0.5) / len(levels) / count - 0.5)
             own = profiles[profiles.component == k]
             for part in parts:
