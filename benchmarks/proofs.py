@@ -56,7 +56,7 @@ def one_rank(seed, method, name, sabotage):
         without_jacobian(world.sabotaged) if sabotage else nullcontext(),
     ):
         posterior = mixture.fit(
-            world.rows(truth, rng), covariates=world.covariates
+            world.rows(truth, rng), covariates=world.covariates, limits=world.limits
         ).idata_.posterior
     draws = world.quantities({key: posterior[key].values[0, ::THIN] for key in truth})
     true = world.quantities({key: value[None] for key, value in truth.items()})

@@ -23,7 +23,7 @@ class Paper:
 
     priors: ClassVar = {"alpha": (4.0, 0.5), "a": (6.0, 10.0), "lam": 1.5, "weights": 5.0}
     arguments: ClassVar = {"correlation": "none", "tails": "light"}
-    covariates, sabotaged, ordered_by = None, "alpha", "lam"
+    covariates, limits, sabotaged, ordered_by = None, None, "alpha", "lam"
 
     def parameters(self, rng):
         return {
@@ -172,6 +172,20 @@ class CountedRegression(Regression):
         return rng.multinomial(Counted.totals, shares)
 
 
+class Censored(Paper):
+    """Amounts whose last part is 1, so that a limit on each of the others is one on a ratio."""
+
+    limits = (0.7, 0.7, 0)
+
+    def rows(self, truth, rng):
+        shares = Paper.rows(self, truth, rng)
+        return shares / shares[:, -1:]
+
+
+class CensoredCorrelated(Censored, Correlated):
+    """The same, of Student log-ratios."""
+
+
 WORLDS = {
     "paper": Paper(),
     "regression": Regression(),
@@ -179,4 +193,6 @@ WORLDS = {
     "correlated": Correlated(),
     "counts": Counted(),
     "counts-regression": CountedRegression(),
+    "censored": Censored(),
+    "censored-correlated": CensoredCorrelated(),
 }

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ssdmm.cli import benchmark, demo, features, fit, predict
+from ssdmm.cli import benchmark, demo, features, fit, impute, predict
 from ssdmm.cli.messages import say
 from ssdmm.errors import InputError
 
@@ -22,6 +22,7 @@ for command in (
     features.features,
     fit.fit,
     predict.predict,
+    impute.impute,
     benchmark.benchmark,
 ):
     app.command()(command)

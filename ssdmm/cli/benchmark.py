@@ -131,8 +131,6 @@ def benchmark(
         for inputs in filter(None, (dataset, tested)):
             outputs.check_output(out / name, inputs, metadata)
     say(*dataset.notes)
-    for inputs in filter(None, (dataset, tested)):
-        options.refuse_limits(inputs)
     training = options.given(epochs=epochs, weights=weights, fine_tune=fine_tune or None)
     backbone = building.split_features(features)[1]
     if not backbone and not any(map(catalogue.is_network, catalogue.model_names(models or ""))):

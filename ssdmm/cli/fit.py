@@ -115,7 +115,6 @@ def fit(
     dataset = labels.partly_labelled(whole.training(), unlabelled)
     dataset = regression.with_only(dataset, **named)
     say(*dataset.notes)
-    options.refuse_limits(dataset)
     outputs.check_output(out, whole, metadata)
     regression.check_effects(effects, formulas, count, whole, out, metadata)
     _describe(dataset, len(whole))
@@ -211,7 +210,7 @@ def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) 
     weighting = fit_arguments(estimator, sample_weight=data.weights)
     if data.weights is not None and not weighting:
         raise InputError(f"{type(estimator).__name__} takes no weights, so leave out --weight.")
-    weighting |= fit_arguments(estimator, covariates=data.covariates)
+    weighting |= fit_arguments(estimator, covariates=data.covariates, limits=data.limits)
     if data.y is None:
         estimator.fit(data.X, **weighting)
         return None

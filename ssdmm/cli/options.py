@@ -1,14 +1,11 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 from ssdmm.errors import InputError, listing
-
-if TYPE_CHECKING:
-    from ssdmm.data.observations import Observations
 
 Data = Annotated[
     Path,
@@ -56,7 +53,11 @@ Decimal = Annotated[
 ]
 BelowLimit = Annotated[
     float | None,
-    Option(min=0, max=1, metavar="SHARE", help="Read an entry such as <0.01 as SHARE x 0.01."),
+    Option(min=0, max=1, metavar="SHARE", help="Read <0.01 as SHARE x 0.01, and not as censored."),
+]
+Units = Annotated[
+    Literal["fitted", "stated"] | None,
+    Option(help="Where unclear: the parts are in the training units, or as this file states."),
 ]
 
 Family = Annotated[
@@ -174,18 +175,6 @@ def parse_components(text: str | None) -> int | str | None:
 def is_composition(embed: str | None) -> bool:
     """Tell whether a table's rows are parts of a whole under this ``--embed``."""
     return embed not in ("whiten", "minmax")
-
-
-def refuse_limits(data: "Observations") -> None:
-    """Stop at entries below a detection limit, which the estimators would take for absent parts."""
-    if data.limits is not None and (below := data.limits.to_numpy() > 0).any():
-        row, column = (int(places[0]) for places in below.nonzero())
-        raise InputError(
-            f"{data.source}, row {data.X.index[row]}, column '{data.X.columns[column]}' is below a "
-            f"detection limit ({below.sum()} in all). Replace each with a value, with 0 if the "
-            "part is absent, or with a blank if it is unknown; --below-limit 0.65 reads <L as "
-            "0.65 x L."
-        )
 
 
 def given(**settings: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """``ssdmm predict``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -35,10 +35,7 @@ def predict(
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     below_limit: options.BelowLimit = None,
-    units: Annotated[
-        Literal["fitted", "stated"] | None,
-        Option(help="Where unclear: the parts are in the training units, or as this file states."),
-    ] = None,
+    units: options.Units = None,
     class_prior: options.ClassPrior = None,
     threshold: options.Threshold = None,
     positive: options.Positive = None,
@@ -94,7 +91,6 @@ def predict(
     dataset = conform(dataset, estimator, composition, units)
     dataset = labels.without_placeholder(regression.with_only(dataset, **needed), estimator)
     say(*dataset.notes)
-    options.refuse_limits(dataset)
     outputs.check_table(out, dataset, model, metadata)
     if by_patient:
         _check_patients(by_patient, dataset, out)
@@ -135,8 +131,10 @@ def _predict_rows(estimator: Any, data: "Observations", named: bool) -> "pd.Data
             f"{listing(data.X.columns, 30)}. List them in the fitted order with --columns."
         )
     rows = data.X.set_axis(estimator.feature_names_in_, axis=1) if named else data.X.to_numpy()
+    limits = None if data.limits is None else data.limits.to_numpy()
     with naming(data.source):
-        return prediction_table(estimator, rows, covariates=data.covariates).reset_index(drop=True)
+        table = prediction_table(estimator, rows, covariates=data.covariates, limits=limits)
+    return table.reset_index(drop=True)
 
 
 def _with_ids(table: "pd.DataFrame", data: "Observations") -> "pd.DataFrame":

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ssdmm.data import names as named
 from ssdmm.data import units
+from ssdmm.data.limits import NON_DETECTS
 from ssdmm.data.names import option
 from ssdmm.data.numerals import MISSING, NumberReader, are_words, count_entries, refuse_cells
 from ssdmm.data.parts import Verdict, judge
@@ -89,6 +90,7 @@ def read_parts(
         f"Below a detection limit: {count} of {limits.size} entries, in "
         f"{listing(limits.columns[limits.any()])}."
     )
+    values.attrs[NON_DETECTS] = list(limits.columns[limits.any()])
     return values, limits
 
 

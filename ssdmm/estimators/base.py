@@ -1,7 +1,7 @@
 """The arguments that ``Mixture`` and ``MixtureClassifier`` share."""
 
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -16,6 +16,7 @@ from ssdmm.errors import ConvergenceWarning, InputError
 from ssdmm.estimators import counting
 from ssdmm.estimators.candidates import can_correlate
 from ssdmm.estimators.checks import check_choice, check_count, check_values
+from ssdmm.estimators.imputation import filled, like_given
 from ssdmm.estimators.table import Table, read_rows, with_covariates
 from ssdmm.inference.settings import METHODS, Settings
 from ssdmm.models.embedding import COMPOSITIONAL, EMBEDS
@@ -113,10 +114,10 @@ class MixtureBase(Saveable, BaseEstimator):
             return seed
         return np.random.default_rng(check_random_state(seed).randint(2**31))
 
-    def _read(self, X: Any, covariates: Any, *, fitting: bool = False) -> Table:
+    def _read(self, X: Any, covariates: Any, limits: Any, *, fitting: bool = False) -> Table:
         if not fitting:
             check_is_fitted(self)
-        table = read_rows(self, X, fitting=fitting)
+        table = read_rows(self, X, fitting=fitting, limits=limits)
         check_values(table, self.embed, self._allows_gaps(len(table.columns)))
         if fitting and self.embed in COMPOSITIONAL:
             check_parts(table.values, table.columns if hasattr(self, "feature_names_in_") else None)
@@ -142,6 +143,34 @@ class MixtureBase(Saveable, BaseEstimator):
     @property
     def counts_(self) -> bool:
         return self.counting_.counts
+
+    def impute(
+        self,
+        X: Any,
+        *,
+        limits: Any = None,
+        covariates: Any = None,
+        draws: int | None = None,
+        random_state: Any = None,
+    ) -> Any:
+        """``X``, in its own units, with its blanks and non-detects filled and the rest untouched.
+
+        Each gets its posterior geometric mean, given the row's other parts; a blank gets 0 where
+        its part is more likely absent. ``draws`` gives so many random completions instead, as an
+        array ``(draw, row, column)``, for multiple imputation.
+        """
+        if draws is not None:
+            check_count("draws", draws, 1, 100_000)
+        table = self._read(X, covariates, limits)
+        if self.counts_:
+            advice = "A model of counts fills none. Fit with counts=False (--counts no) for shares."
+            table.refuse(table.unknown, "Missing parts (NaN)", advice)
+        values = filled(table, partial(self._draw_values, rng=self._rng(random_state)), draws)
+        return like_given(X, table, values, draws is not None)
+
+    def _draw_values(self, table: Table, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Log values ``(draw, row, part)`` with every gap drawn, as shares of the measured sum."""
+        raise NotImplementedError
 
     def _forget(self) -> None:
         for name in self.__dict__.keys() - self.get_params(deep=False).keys():

@@ -13,6 +13,13 @@ from ssdmm.models.embedding import COMPOSITIONAL
 def check_values(table: Table, embed: str, allows_gaps: bool) -> None:
     """Refuse values that the embedding cannot take; ``allows_gaps`` admits zeros and blanks."""
     values = table.values
+    if not allows_gaps:
+        table.refuse(
+            table.below,
+            "Entries below a detection limit",
+            "Only embed='closure' with the ssd, scaled-dirichlet or dirichlet family takes limits. "
+            "Use that, or fill them first with its impute() or with --below-limit 0.65.",
+        )
     table.refuse(np.isinf(values), "Infinite values (inf)", "Correct them or drop those rows.")
     if embed not in COMPOSITIONAL:
         table.refuse(np.isnan(values), "Missing values (NaN)", "Fill them in or drop those rows.")
@@ -32,8 +39,9 @@ def check_values(table: Table, embed: str, allows_gaps: bool) -> None:
         table.refuse(values == 0, "Zero parts", advice)
     if (empty := ~(values > 0).any(1)).any():
         raise InputError(
-            f"Row {listing(table.rows[empty])} has no part above zero, so it is no composition. "
-            "Drop such rows."
+            f"Row {listing(table.rows[empty])} has no part above zero"
+            + " and its detection limit" * (table.limits is not None)
+            + ", so it is no composition. Drop such rows."
         )
 
 

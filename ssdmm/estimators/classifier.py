@@ -129,6 +129,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         unseen: Any = None,
         *,
         covariates: Any = None,
+        limits: Any = None,
         sample_weight: Any = None,
     ) -> Self:
         """Fit each class. Calibration keeps the rows of each of ``groups`` (patients) together.
@@ -138,7 +139,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         """
         settings, rng = self._settings(), self._rng()
         self._forget()
-        table = with_weights(self._read(X, covariates, fitting=True), sample_weight)
+        table = with_weights(self._read(X, covariates, limits, fitting=True), sample_weight)
         self._choose_counts(table)
         check_consistent_length(table.values, groups, unseen)
         counted = np.ones(len(table), bool) if table.weight is None else table.weight > 0
@@ -280,8 +281,8 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         size = min(density.posterior.block for density in densities)
         return in_blocks(block, len(table), size, self._cores)
 
-    def _predict(self, X: Any, covariates: Any, function: Any) -> np.ndarray:
-        table = self._read(X, covariates)
+    def _predict(self, X: Any, covariates: Any, limits: Any, function: Any) -> np.ndarray:
+        table = self._read(X, covariates, limits)
         return self._reduce([mixture.density_ for mixture in self.fits_], table, function)
 
     @cached_property
@@ -326,22 +327,32 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         corrected = self.calibration_(scores) if self.calibration_ else scores
         return special.log_softmax(corrected + np.log(self.class_prior_), axis=-1)
 
-    def predict_log_proba(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def predict_log_proba(
+        self, X: Any, *, covariates: Any = None, limits: Any = None
+    ) -> np.ndarray:
         """The logarithm of ``predict_proba``."""
-        return self._bayes(self._predict(X, covariates, log_mean))
+        return self._bayes(self._predict(X, covariates, limits, log_mean))
 
-    def predict_proba(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """Each row's probability of each class, from the posterior predictive densities."""
-        return np.exp(self.predict_log_proba(X, covariates=covariates))
+        return np.exp(self.predict_log_proba(X, covariates=covariates, limits=limits))
 
-    def predict(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def predict(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """Each row's class."""
-        return self.decide(self.predict_proba(X, covariates=covariates))
+        return self.decide(self.predict_proba(X, covariates=covariates, limits=limits))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        covariates: Any = None,
+        limits: Any = None,
+    ) -> float:
         """The share of the rows that ``predict`` gets right."""
         return accuracy_score(
-            y, self.predict(X, covariates=covariates), sample_weight=sample_weight
+            y, self.predict(X, covariates=covariates, limits=limits), sample_weight=sample_weight
         )
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
@@ -349,7 +360,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         return self.classes_[called(probabilities, self._positive_index(), self.threshold)]
 
     def predict_interval(
-        self, X: Any, prob: float = 0.9, *, covariates: Any = None
+        self, X: Any, prob: float = 0.9, *, covariates: Any = None, limits: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of a credible interval for each entry of ``predict_proba``."""
         ends = interval_ends(prob)
@@ -358,13 +369,25 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
             draws, estimate = np.exp(self._bayes(scores)), np.exp(self._bayes(log_mean(scores)))
             return credible(draws.mT, estimate.T, ends)
 
-        both = self._predict(X, covariates, interval)
+        both = self._predict(X, covariates, limits, interval)
         return both[..., 0], both[..., 1]
 
-    def novelty(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def novelty(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """``Mixture.novelty`` under the class that finds each row the least strange."""
-        table = self._read(X, covariates)
+        table = self._read(X, covariates, limits)
         return np.min([mixture.novelty_(table, self._cores) for mixture in self.fits_], axis=0)
+
+    def _draw_values(self, table: Table, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Each draw of a row comes from one class, by the probabilities of ``predict_proba``."""
+        scores = self._bayes(self._reduce([own.density_ for own in self.fits_], table, log_mean))
+        chosen = (scores + rng.gumbel(size=(count, *scores.shape))).argmax(-1)
+        values = np.empty((count, *table.values.shape))
+        for c in np.unique(chosen):
+            rows, together = (chosen == c).any(0), len(self.fits_) == 1
+            own = replace(table[rows], known=np.full(rows.sum(), c) if together else None)
+            drawn = self.fits_[0 if together else c]._draw_values(own, count, rng)
+            values[chosen == c] = drawn[chosen[:, rows] == c]
+        return values
 
     def profiles(self, prob: float = 0.9, *, covariates: Any = None) -> pd.DataFrame:
         """``Mixture.profiles`` of each ``class``."""

@@ -47,6 +47,8 @@ def choose(table: Table, counts: bool | str, family: str, embed: str) -> Countin
         return Counting(bool(counts), f"counts={bool(counts)}" * bool(counts))
     if family not in COUNTED or embed != "closure" or _fractions(table.values).any():
         return Counting()
+    if table.limits is not None:
+        return Counting(False, "some are below a detection limit")
     rows = table.values if table.weight is None else table.values[table.weight > 0]
     rows = rows[:: 1 + rows.size // _MOST_CELLS]
     totals = np.nansum(rows, axis=1)
@@ -99,6 +101,11 @@ def check_structure(counting: Counting, correlation: str, tails: str, stated: di
 
 def check_counts(table: Table) -> None:
     """Refuse rows that a model of counts cannot take."""
+    table.refuse(
+        table.below,
+        "Entries below a detection limit",
+        "Counts take no limits: give the counts, or fit with counts=False (--counts no).",
+    )
     table.refuse(
         _fractions(table.values),
         "Values that are not whole numbers",

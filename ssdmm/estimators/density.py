@@ -28,7 +28,12 @@ class Reading:
         values, jacobian = self.embedding.forward(table.values)
         terms = {name: design(table.frame) for name, design in self.designs.items()}
         counts = table.values if self.embedding.is_counts else None
-        return Sample(values, table.weight, terms, table.known, counts=counts), jacobian
+        sample = Sample(values, table.weight, terms, table.known, counts=counts)
+        if table.limits is not None:  # Only a closure takes them, and it scales a row as a whole.
+            limits = np.log(np.where(table.below, table.limits, np.nan))
+            limits -= np.log(np.nansum(table.values, axis=1, keepdims=True))
+            sample = replace(sample, values=np.where(table.below, np.nan, values), limits=limits)
+        return sample, jacobian
 
     def average(self, rows: int) -> Sample:
         """Empty rows at the mean of every covariate, in new groups."""

@@ -33,6 +33,11 @@ def summarise(mixture: Any) -> Summary:
             f"The rows hold {census.zeros:,} zeros, which are modelled, and "
             f"{census.missing:,} missing parts, which are marginalised."
         )
+    if census.censored:
+        blocks.append(
+            f"{census.censored:,} entries are below a detection limit, and count as censored. "
+            "impute() estimates them."
+        )
     if len(modes := mixture.modes_) > 1:
         blocks.append(_about_modes(modes, mixture.method))
     model, drawn = mixture.density_.posterior.model, mixture.method != "ml"
@@ -112,6 +117,8 @@ def _components(mixture: Any) -> pd.DataFrame:
                 _cell(mixture, row.mean, row.lower, row.upper),
             )
             cell += f", present in {presence:.0%}" * (presence < 1)
+            if (detected := getattr(row, "detected", 1)) < 0.995 * presence and row.mean > 0:
+                cell += f", detected in {detected:.0%}"
             cells.append("never seen" if "presence" in profile and row.mean == 0 else cell)
         table[f"component {k}"] = cells
     return pd.DataFrame(table, ["(weight)", *mixture.columns_[:_SHOWN_PARTS]])

@@ -43,6 +43,8 @@ def profiles(
             )
             if gaps:
                 table["presence"] = np.where(unmeasured, np.nan, presence.mean(0))
+            if census.detected is not None:
+                table["detected"] = census.detected[k] / np.maximum(census.measured[k], _SEEN)
             weight = np.exp(model.log_weights(flat, draw, own)[:, k]).mean()
             frames.append(
                 pd.DataFrame(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from ssdmm.estimators.density import Density, Recipe
 from ssdmm.estimators.table import Table
@@ -95,7 +96,7 @@ def _typicality(density: Density, table: Table, cores: int) -> np.ndarray:
             near = (weight := 1 - np.abs(doublings - level)) > 0
             both[near] += weight[near, None] * _scales(density, flags[near], 2**level, cores)
         low, middle = both.T
-    return (_log_density(density, sample, cores) - middle) / np.maximum(middle - low, 1e-3)
+    return (_allowing_for_limits(density, sample, cores) - middle) / np.maximum(middle - low, 1e-3)
 
 
 def _scales(density: Density, flags: np.ndarray, total: float | None, cores: int) -> np.ndarray:
@@ -119,6 +120,21 @@ def _scales(density: Density, flags: np.ndarray, total: float | None, cores: int
             scores[seen] = _log_density(density, rows, cores)
             scales[some] = np.nanquantile(scores.reshape(len(some), -1), _QUANTILES, axis=1).T
     return scales[kind.ravel()]
+
+
+def _allowing_for_limits(density: Density, sample: Sample, cores: int) -> np.ndarray:
+    """The log density of the measured parts, plus what the non-detects are expected to add to it.
+
+    That is taken beyond what such parts usually add, as if they were normal and equally far in
+    their tails. Their log chance would count against every row that has one, however common.
+    """
+    scores = _log_density(density, replace(sample, limits=None), cores)
+    if (censored := sample.below.any(1)).any():
+        count = sample.below[censored].sum(1)
+        chances = _log_density(density, sample[censored], cores) - scores[censored]
+        z = special.ndtri_exp(np.minimum(chances / count, -1e-12))
+        scores[censored] += count * z / (np.sqrt(2 * np.pi) * special.erfcx(-z / np.sqrt(2)))
+    return scores
 
 
 def _simulated(density: Density, new: np.ndarray) -> Sample:

@@ -19,6 +19,7 @@ from ssdmm.estimators.checks import check_choice, check_count, check_training, i
 from ssdmm.estimators.density import Density, Recipe
 from ssdmm.estimators.describe import summarise
 from ssdmm.estimators.fitting import fit_density
+from ssdmm.estimators.imputation import draw_values
 from ssdmm.estimators.summary import Summary
 from ssdmm.estimators.table import Table, as_frame, with_weights
 from ssdmm.inference.posterior import Posterior, credible
@@ -89,7 +90,7 @@ class Mixture(DensityMixin, MixtureBase):
     converged_, diagnostics_, modes_ : whether to trust it, and what the search for modes found
     selection_ : with ``"auto"``, the posterior over the number of components and other criteria
     occupied_ : the posterior number of components that hold a row
-    n_zeros_, n_missing_ : zero and missing parts among the training rows
+    n_zeros_, n_missing_, n_censored_ : zeros, blanks and non-detects among the training rows
     """
 
     def __init__(
@@ -138,16 +139,23 @@ class Mixture(DensityMixin, MixtureBase):
         self.progress = progress
 
     def fit(
-        self, X: Any, y: Any = None, *, covariates: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        covariates: Any = None,
+        limits: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Fit the rows of an array or DataFrame. In a composition, NaN is a missing part.
 
         ``covariates`` is a DataFrame of what the formulas name, and ``sample_weight`` says how
-        many times each row counts.
+        many times each row counts. ``limits`` are detection limits in the units of ``X``, by column
+        or by entry: where one is positive, an entry of 0 or below it is censored.
         """
         settings = self._settings()
         self._forget()
-        table = with_weights(self._read(X, covariates, fitting=True), sample_weight)
+        table = with_weights(self._read(X, covariates, limits, fitting=True), sample_weight)
         self._choose_counts(table)
         self._fit(table, settings, self._rng())
         if not self.converged_:
@@ -264,6 +272,10 @@ class Mixture(DensityMixin, MixtureBase):
         return self.census_.missing
 
     @property
+    def n_censored_(self) -> int:
+        return self.census_.censored
+
+    @property
     def modes_(self) -> pd.DataFrame:
         return pd.DataFrame(self.search_).rename_axis("mode")
 
@@ -304,7 +316,7 @@ class Mixture(DensityMixin, MixtureBase):
     def model_(self) -> "pm.Model":
         return idata.pymc_model(self.density_, self._training("model_"))
 
-    def score_samples(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def score_samples(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """Each row's log posterior predictive density.
 
         For compositions it is a density over all closed parts but one, and under ``whiten`` over
@@ -312,54 +324,71 @@ class Mixture(DensityMixin, MixtureBase):
         For counts it is the log probability of the row, given its total.
         The intercept of a group that training did not have is integrated out.
         """
-        table = self._read(X, covariates)
+        table = self._read(X, covariates, limits)
         return self.density_.scores(table, self._cores)
 
     def score(
-        self, X: Any, y: Any = None, *, covariates: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        covariates: Any = None,
+        limits: Any = None,
+        sample_weight: Any = None,
     ) -> float:
         """The mean of ``score_samples``."""
         return float(
-            np.average(self.score_samples(X, covariates=covariates), weights=sample_weight)
+            np.average(
+                self.score_samples(X, covariates=covariates, limits=limits), weights=sample_weight
+            )
         )
 
-    def predict_proba(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """Each row's probability of each component, averaged over the posterior."""
-        sample = self._sample(X, covariates)
+        sample = self._sample(X, covariates, limits)
         return self._posterior.memberships(sample, self._cores)
 
-    def predict(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def predict(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """Each row's most probable component."""
-        return self.predict_proba(X, covariates=covariates).argmax(1)
+        return self.predict_proba(X, covariates=covariates, limits=limits).argmax(1)
 
     def fit_predict(
-        self, X: Any, y: Any = None, *, covariates: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        covariates: Any = None,
+        limits: Any = None,
+        sample_weight: Any = None,
     ) -> np.ndarray:
         """``fit``, then ``predict`` on the same rows."""
-        self.fit(X, covariates=covariates, sample_weight=sample_weight)
-        return self.predict(X, covariates=covariates)
+        self.fit(X, covariates=covariates, limits=limits, sample_weight=sample_weight)
+        return self.predict(X, covariates=covariates, limits=limits)
 
     def predict_interval(
-        self, X: Any, prob: float = 0.9, *, covariates: Any = None
+        self, X: Any, prob: float = 0.9, *, covariates: Any = None, limits: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of a credible interval for each entry of ``predict_proba``."""
-        ends, sample = interval_ends(prob), self._sample(X, covariates)
+        ends, sample = interval_ends(prob), self._sample(X, covariates, limits)
         both = self._posterior.reduce(
             sample, lambda _, shares: credible(shares, shares.mean(0), ends), self._cores
         )
         return both[..., 0], both[..., 1]
 
-    def _sample(self, X: Any, covariates: Any) -> Sample:
-        table = self._read(X, covariates)
+    def _sample(self, X: Any, covariates: Any, limits: Any) -> Sample:
+        table = self._read(X, covariates, limits)
         return self.density_.reading(table)[0]
 
-    def novelty(self, X: Any, *, covariates: Any = None) -> np.ndarray:
+    def novelty(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """The share of held-out training rows that the model finds more typical than each row.
 
         Above 0.99, a row is unlike the training rows; at 1, it is unlike all of them.
         """
-        table = self._read(X, covariates)
+        table = self._read(X, covariates, limits)
         return self.novelty_(table, self._cores)
+
+    def _draw_values(self, table: Table, count: int, rng: np.random.Generator) -> np.ndarray:
+        return draw_values(self._posterior, self.density_.reading(table)[0], count, rng)
 
     def _at(self, covariates: Any, rows: int | None) -> Sample:
         """Empty rows with these covariates, or by default at their means and in new groups."""
@@ -423,6 +452,7 @@ class Mixture(DensityMixin, MixtureBase):
 
         A part that is blank in all of a component's rows is NaN, and one that is zero in all of
         them is 0. Where there are such gaps, ``presence`` is the chance that a part is not zero.
+        With non-detects, ``detected`` is the share of the component's rows above the limit.
         Given ``covariates``, there is a profile and a ``weight`` for each ``row`` of them.
         """
         ends, at = interval_ends(prob), self._at(covariates, None)

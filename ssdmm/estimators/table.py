@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from ssdmm.data.limits import like_rows, refuse_unstated
 from ssdmm.errors import InputError, listing
 
 MOST_COLUMNS = 2_000
@@ -24,6 +25,7 @@ class Table:
         weight: How many times each row counts.
         units: A number for each patient, whose rows no fold divides.
         known: The number of each row's class, or -1.
+        limits: For an entry below a detection limit, whose value is 0, that limit; 0 elsewhere.
     """
 
     values: np.ndarray
@@ -33,6 +35,7 @@ class Table:
     weight: np.ndarray | None = None
     units: np.ndarray | None = None
     known: np.ndarray | None = None
+    limits: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -50,6 +53,16 @@ class Table:
         """The covariates, if any, under the rows' labels."""
         return pd.DataFrame(index=self.rows) if self.covariates is None else self.covariates
 
+    @property
+    def below(self) -> np.ndarray:
+        """Which entries are below a detection limit."""
+        return np.zeros(self.values.shape, bool) if self.limits is None else self.limits > 0
+
+    @property
+    def unknown(self) -> np.ndarray:
+        """Which are that, or blank."""
+        return self.below | np.isnan(self.values)
+
     def refuse(self, bad: np.ndarray, what: str, advice: str) -> None:
         """Raise an error that lists the cells marked ``bad``, if there are any."""
         if count := np.count_nonzero(bad):
@@ -60,8 +73,11 @@ class Table:
             raise InputError(f"{what} in data ({places}{more}). {advice}")
 
 
-def read_rows(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Table:
-    """Convert ``X``; after a fit, a frame's columns are matched by name."""
+def read_rows(estimator: BaseEstimator, X: Any, *, fitting: bool, limits: Any = None) -> Table:
+    """Convert ``X`` and any limits; after a fit, a frame's columns are matched by name."""
+    if limits is None:
+        refuse_unstated(X)
+    given = X
     if isinstance(X, pd.DataFrame):
         X = _numeric(_named(X) if fitting else _by_name(estimator, X))
     elif isinstance(X, list | np.ndarray) and np.ndim(X) == 2 and np.asarray(X).dtype.kind in "US":
@@ -75,7 +91,25 @@ def read_rows(estimator: BaseEstimator, X: Any, *, fitting: bool) -> Table:
             f"The table has {len(values):,} rows and {values.shape[1]:,} columns; the limits are "
             f"{MOST_COLUMNS:,} columns and {MOST_ENTRIES:,} cells. Merge columns or sample rows."
         )
-    return labelled(estimator, X, values)
+    table = labelled(estimator, X, values)
+    return table if limits is None else _with_limits(table, given, limits)
+
+
+def _with_limits(table: Table, X: Any, limits: Any) -> Table:
+    rows = X if isinstance(X, pd.DataFrame) else table.values
+    limits = like_rows(limits, rows, table.columns, _name)[:, places(X, table)]
+    # A negative entry is left for the checks to name: it may be a code, or a limit itself.
+    if not (below := (table.values >= 0) & (table.values < limits)).any():
+        return table
+    return replace(table, values=np.where(below, 0.0, table.values), limits=limits * below)
+
+
+def places(X: Any, table: Table) -> np.ndarray:
+    """Where each of a table's columns stood in the ``X`` that it was read from."""
+    given = list(map(_name, X.columns)) if isinstance(X, pd.DataFrame) else []
+    if sorted(given) != sorted(table.columns):
+        return np.arange(len(table.columns))
+    return pd.Index(given).get_indexer(table.columns)
 
 
 def labelled(estimator: BaseEstimator, X: Any, values: np.ndarray) -> Table:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 
 from ssdmm.classes import called
 from ssdmm.estimators.routing import fit_arguments, ungrouped_parts
@@ -91,7 +92,15 @@ def fitted(estimator: Any, X: Any, y: Any, seed: int | None, **known: Any) -> An
     if (groups := known.get("groups")) is not None and len(set(groups)) < len(groups):
         for advice in ungrouped_parts(model):
             warnings.warn(advice, stacklevel=2)
-    model.fit(X, y, **fit_arguments(model, **known))
+    taken, limits = fit_arguments(model, **known), known.get("limits")
+    lost = limits is not None and not any(name.endswith("limits") for name in taken)
+    if lost and not isinstance(model, DummyClassifier) and (np.asarray(X, float) < limits).any():
+        warnings.warn(
+            f"{type(model).__name__} takes no limits, so it sees non-detects as measured values. "
+            "Give its first step a limits argument, or replace them.",
+            stacklevel=2,
+        )
+    model.fit(X, y, **taken)
     return model
 
 

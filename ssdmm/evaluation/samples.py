@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import _safe_indexing
 
-from ssdmm.errors import InputError, listing
+from ssdmm.data.limits import like_rows
+from ssdmm.errors import InputError
 from ssdmm.evaluation.provenance import fingerprint
 from ssdmm.evaluation.splits import group_codes
 
@@ -69,7 +70,7 @@ def _by_row(name: str, value: Any, X: Any, rows: int) -> Any:
     if name in ("groups", "sites"):
         return spelled_alike(value, rows, name.removesuffix("s"))
     if name == "limits":
-        return _limits(value, X)
+        return like_rows(value, X)
     if name == "masks":
         value = np.fromiter(value, dtype=object)
     elif isinstance(value, pd.Series | dict) and name == "covariates":
@@ -79,18 +80,3 @@ def _by_row(name: str, value: Any, X: Any, rows: int) -> Any:
     if np.shape(value)[:1] != (rows,):
         raise InputError(f"{name} has the shape {np.shape(value)}. Give it {rows} rows, like X.")
     return value
-
-
-def _limits(limits: Any, X: Any) -> np.ndarray:
-    if isinstance(limits, pd.DataFrame | pd.Series) and isinstance(X, pd.DataFrame):
-        names = limits.columns if isinstance(limits, pd.DataFrame) else limits.index
-        if strangers := [name for name in names if name not in X.columns]:
-            raise InputError(f"limits names {listing(strangers)}, which X does not have.")
-        limits = limits.reindex(X.columns, axis=limits.ndim - 1, fill_value=0)
-    try:
-        return np.broadcast_to(np.asarray(limits, float), np.shape(X)).copy()
-    except ValueError:
-        raise InputError(
-            f"limits has the shape {np.shape(limits)}, and X has {np.shape(X)}. Give a limit for "
-            "each column or for each entry."
-        ) from None

@@ -27,6 +27,7 @@ _DEFENCE = 0.05
 _USUAL = 0.25  # This share of the draws keeps the usual scale, in case the tails are light.
 _DOF = 10.0  # Of the Student proposal for counts.
 _SIMULATED = 2000
+_PROPOSALS = 64  # An imputation picks its intercept from so many.
 
 
 def has_new(model: Model, sample: Sample) -> np.ndarray:
@@ -44,10 +45,7 @@ def integrate(model: Model, flat: Linked, sample: Sample) -> tuple[np.ndarray, n
         found = model.memberships(handle, int((~new).sum()), model.pack(flat))
         densities[:, ~new], shares[..., ~new] = found
     few = {name: array[:: -(-draws // _DRAWS)] for name, array in flat.items()}
-    levels = [sample.terms[part.name].levels < 0 for part in model.regressions]
-    kinds = np.unique(
-        np.hstack([np.isfinite(sample.values), *levels]), axis=0, return_inverse=True
-    )[1].ravel()
+    kinds = _kinds(model, sample)
     for kind in np.unique(kinds[new]):
         rows = np.flatnonzero(kinds == kind)
         joint = _joint(model, few, sample[rows])[np.arange(draws) % len(few["weights"])]
@@ -56,12 +54,66 @@ def integrate(model: Model, flat: Linked, sample: Sample) -> tuple[np.ndarray, n
     return densities, shares
 
 
+def draw_intercepts(
+    model: Model,
+    linked: Linked,
+    draw: np.ndarray,
+    k: np.ndarray,
+    sample: Sample,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """What new groups add to the location, given rows less their other offsets.
+
+    Each row has its own draw and component, and picks one of some proposals by their weights.
+    """
+    found, new = np.zeros(sample.values.shape), has_new(model, sample)
+    if not new.any():
+        return found
+    plain, positions = _plain(model, linked)
+    kinds = _kinds(model, sample) * model.components + k
+    for kind in np.unique(kinds[new]):
+        rows = np.flatnonzero(kinds == kind)
+        sd = _new_sd(linked, sample[rows], "location")
+        proposal = _Proposal(plain, linked, sample.values[rows[0]], sd, k[rows[0]], rng)
+        for s in np.unique(draw[rows]):
+            own = rows[draw[rows] == s]
+            effects, logs = proposal(sample.values[own], s, sd[s], _PROPOSALS, rng)
+            logs += _densities(plain, positions[s], k[own[0]], sample[own], effects)
+            found[own] = effects[
+                np.arange(len(own)), (logs + rng.gumbel(size=logs.shape)).argmax(1)
+            ]
+    return found
+
+
+def _kinds(model: Model, sample: Sample) -> np.ndarray:
+    """A number for each pattern of gaps and of new groupings."""
+    levels = [sample.terms[part.name].levels < 0 for part in model.regressions]
+    flags = np.hstack([np.isfinite(sample.values), *levels])
+    return np.unique(flags, axis=0, return_inverse=True)[1].ravel()
+
+
+def _plain(model: Model, linked: Linked) -> tuple[Model, np.ndarray]:
+    """With equal weights and no effects, the kernel gives each component's own density."""
+    plain = replace(model, regressions=(), classes=None)
+    return plain, plain.pack(linked | {"weights": np.zeros(linked["weights"].shape)})
+
+
+def _densities(
+    plain: Model, position: np.ndarray, k: int, sample: Sample, effects: np.ndarray
+) -> np.ndarray:
+    """Component ``k``'s log density of each row less each of its ``effects``."""
+    rows = replace(sample, weight=None, terms={})[
+        np.repeat(np.arange(len(sample)), effects.shape[1])
+    ]
+    handle = Handle(plain.fuse(rows.less(effects.reshape(rows.values.shape))))
+    density, shares = plain.memberships(handle, len(rows), position[None])
+    return (density[0] + np.log(shares[0, k] * plain.components)).reshape(effects.shape[:2])
+
+
 def _joint(model: Model, linked: Linked, sample: Sample) -> np.ndarray:
     """``log p(row, component)`` by draw, for rows with the same gaps and new groupings."""
     rng, (draws, components), count = np.random.default_rng(0), linked["weights"].shape, len(sample)
-    each, plain = _INTERCEPTS // draws, replace(model, regressions=(), classes=None)
-    # With equal weights and no effects, the kernel gives each component's own density.
-    positions = plain.pack(linked | {"weights": np.zeros((draws, components))})
+    each, (plain, positions) = _INTERCEPTS // draws, _plain(model, linked)
     sd, joint = _new_sd(linked, sample, "location"), np.empty((draws, components, count))
     odds = _new_sd(linked, sample, "membership")
     by_shares = sd * (sample.counts is None)
@@ -75,17 +127,17 @@ def _joint(model: Model, linked: Linked, sample: Sample) -> np.ndarray:
         )
         joint[s] = special.logsumexp(special.log_softmax(logs, -1), 1).T - np.log(each)
         for k, proposal in enumerate(proposals):
-            values = sample.values - model.offsets(linked, draw, np.full(count, k), sample)
-            if (counts := sample.counts) is None:
-                moved, log_weight = proposal(values, s, sd[s], each, rng)
+            rows = sample.less(model.offsets(linked, draw, np.full(count, k), sample))
+            if sample.counts is None:
+                effects, log_weight = proposal(rows.values, s, sd[s], each, rng)
             else:
                 drawn = {name: linked[name][s, k] for name in model.family.own}
-                moved, log_weight = propose(drawn, counts, values, sd[s], each, _DOF, rng)
-                counts = np.repeat(counts, moved.shape[1], axis=0)
-            handle = Handle(plain.fuse(Sample(moved.reshape(-1, moved.shape[-1]), counts=counts)))
-            density, shares = plain.memberships(handle, log_weight.size, positions[s, None])
-            own = (density[0] + np.log(shares[0, k] * components)).reshape(log_weight.shape)
-            joint[s, k] += special.logsumexp(own + log_weight, 1) - np.log(own.shape[1])
+                moved, log_weight = propose(
+                    drawn, sample.counts, rows.values, sd[s], each, _DOF, rng
+                )
+                effects = np.nan_to_num(rows.values[:, None] - moved)
+            own = _densities(plain, positions[s], k, rows, effects) + log_weight
+            joint[s, k] += special.logsumexp(own, 1) - np.log(own.shape[1])
     barred = model.barred(sample)
     return joint if barred is None else np.where(barred.T, -1e30, joint)
 
@@ -141,9 +193,12 @@ class _Proposal:
     def __call__(
         self, values: np.ndarray, draw: int, sd: np.ndarray, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows less ``count`` intercepts each, and the log importance weights of those."""
+        """``count`` intercepts for each row, and their log importance weights."""
         if not sd.any():
-            return values[:, None], np.zeros((len(values), 1))
+            return np.zeros(values[:, None].shape), np.zeros((len(values), 1))
+        # A part that is not measured takes its intercept from the prior.
+        moved = np.zeros((len(values), count, len(sd)))
+        moved[..., ~self.present] = rng.normal(0, sd[~self.present], (count, (~self.present).sum()))
         # On these axes the intercepts are standard normal, and the component is uncorrelated.
         sd = sd[self.present]
         sharpness, axes = np.linalg.eigh(self.precision * np.outer(sd, sd))
@@ -159,8 +214,7 @@ class _Proposal:
         scale = (shares.cumsum(1)[:, None, :-1] < strata[:, None]).sum(-1)
         noise = rng.normal(size=(count, len(sd)))
         effects = kept[scale] * rows[:, None] + noise / np.sqrt(1 + ratio)[scale]
-        moved = np.repeat(values[:, None], count, axis=1)
-        moved[..., self.present] -= effects @ axes.T * sd
+        moved[..., self.present] = effects @ axes.T * sd
         # By Bayes' rule, a conditional over the prior is the likelihood over the marginal.
         likelihoods = self._normals((rows[:, None] - effects) ** 2 @ sharpness)
         terms = (np.log(shares + 1e-300) - marginals)[:, None] + likelihoods

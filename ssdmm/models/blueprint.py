@@ -12,6 +12,7 @@ from ssdmm.models.families import Structure
 from ssdmm.models.families.base import Family
 from ssdmm.models.families.counted import COUNTED
 from ssdmm.models.model import Model
+from ssdmm.models.non_detects import roughly_complete
 from ssdmm.models.part import Part
 from ssdmm.models.presence import Presence
 from ssdmm.models.priors import Resolved
@@ -34,7 +35,7 @@ class Blueprint:
     @cached_property
     def _pilot(self) -> tuple[Sample, np.ndarray, np.ndarray]:
         """Unweighted rows less rough effects, and the variances within clusters and overall."""
-        rows, family = self.sample.repeated(), self._kind
+        rows, family = roughly_complete(self.sample.repeated()), self._kind
         within, overall = family.variances(rows.values)
         if "location" in self.designs:
             rows = replace(rows, values=regress(self._regression("location", 1), family, rows)[1])

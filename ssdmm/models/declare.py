@@ -39,7 +39,8 @@ def declare(
 def log_likelihood(model: Model, parameters: dict[str, Any], values: Any, sample: Sample) -> Any:
     """Each row's log density in the family's space, less its ``log_measure``."""
     present, log_weights = np.isfinite(sample.values), pt.log(parameters["weights"])
-    shifted = values = pt.where(present, values, 0.0)[:, None]
+    below = sample.below
+    shifted = values = pt.where(present, values, np.where(below, sample.bounds, 0.0))[:, None]
     if sample.counts is not None:  # The values are the counts, which no offset moves.
         shifted = pt.zeros_like(values)
     for part in model.regressions:
@@ -50,8 +51,10 @@ def log_likelihood(model: Model, parameters: dict[str, Any], values: Any, sample
             shifted -= predictor[:, None] if predictor.ndim == 2 else predictor.swapaxes(0, 1)
     seen = shifted if sample.counts is None else (values, shifted)
     joint = log_weights + model.family.log_density(parameters, seen, present)
+    if sample.censored:
+        joint += model.family.log_below(parameters, shifted, present, below)
     if model.presence.parts:
-        joint += model.presence.log_chance(parameters["presence"], sample.values)
+        joint += model.presence.log_chance(parameters["presence"], sample.bounds)
     if (barred := model.barred(sample)) is not None:
         joint = pt.where(barred, -1e30, joint)
     return pt.logsumexp(joint, axis=-1)

@@ -27,6 +27,8 @@ class Sample:
         terms: The covariates, by the name of their regression.
         known: Each row's class, or -1 where it is not known.
         counts: The whole numbers, where they are modelled. ``values`` are then rough log shares.
+        limits: For a part below a detection limit, whose value is NaN, that limit on the scale of
+            ``values``; NaN elsewhere.
     """
 
     values: np.ndarray
@@ -34,6 +36,7 @@ class Sample:
     terms: dict[str, Terms] = field(default_factory=dict)
     known: np.ndarray | None = None
     counts: np.ndarray | None = None
+    limits: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -51,6 +54,28 @@ class Sample:
     def weights(self) -> np.ndarray:
         """How many times each row counts."""
         return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def below(self) -> np.ndarray:
+        """Which parts are below a detection limit."""
+        return (
+            np.zeros(self.values.shape, bool) if self.limits is None else np.isfinite(self.limits)
+        )
+
+    @property
+    def censored(self) -> bool:
+        """Whether any part is."""
+        return self.limits is not None and bool(self.below.any())
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The values, with each of those parts at its limit."""
+        return self.values if self.limits is None else np.fmin(self.values, self.limits)
+
+    def less(self, offsets: np.ndarray) -> Self:
+        """The rows with these offsets taken from their values, and so from their limits."""
+        limits = None if self.limits is None else self.limits - offsets
+        return replace(self, values=self.values - offsets, limits=limits)
 
     def repeated(self) -> Self:
         """Unweighted rows that stand for these, exactly if the weights are whole and not huge."""

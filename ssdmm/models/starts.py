@@ -5,6 +5,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ssdmm.models.families.base import Family
 from ssdmm.models.model import Model
+from ssdmm.models.non_detects import roughly_complete
 from ssdmm.models.priors import Linked
 from ssdmm.models.regression import Regression
 from ssdmm.models.sample import Sample
@@ -31,6 +32,7 @@ def start(target: Target, labels: np.ndarray) -> np.ndarray:
 def without_effects(model: Model, sample: Sample, labels: np.ndarray) -> tuple[Linked, np.ndarray]:
     """Rough effects on the location within these clusters, and the values less those."""
     part = next((part for part in model.regressions if part.name == "location"), None)
+    sample = roughly_complete(sample)
     return regress(part, model.family, sample, labels) if part else ({}, sample.values)
 
 

@@ -67,7 +67,12 @@ class Target:
     @property
     def seconds(self) -> float:
         """About how long a gradient takes. Budgets use it, so that a seed fixes the result."""
-        return (len(self.sample) * self.components * self.model.family.work + _OVERHEAD) / 1e9
+        return (self._work * self.components + _OVERHEAD) / 1e9
+
+    @cached_property
+    def _work(self) -> float:
+        family, censored = self.model.family, np.count_nonzero(self.sample.below)
+        return len(self.sample) * family.work + censored * family.censored_work
 
     def _with(self, fused: Fused) -> Self:
         other = copy.copy(self)

@@ -140,13 +140,16 @@ RECORDS = {
         "inference.diagnostics:Diagnostics", "converged message rhat ess divergences pareto_k"
     ),
     "Census": _value(
-        "estimators.census:Census", "rows zeros missing usual spread present measured"
+        "estimators.census:Census",
+        "rows zeros missing usual spread present measured censored detected",
     ),
     "Counting": _value("estimators.counting:Counting", "counts reason"),
     "Check": _value("estimators.predictive:Check", "observed expected sd"),
     "Novelty": _value("estimators.held_out:Novelty", "folds scores"),
     "Calibration": _value("estimators.calibration:Calibration", "slope knee shift"),
-    "Rows": _value("estimators.table:Table", "values rows columns covariates weight units known"),
+    "Rows": _value(
+        "estimators.table:Table", "values rows columns covariates weight units known limits"
+    ),
     # The parts of image models.
     "KernelMachine": _value(
         "estimators.sgs_svm:KernelMachine",

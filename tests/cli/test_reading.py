@@ -92,8 +92,9 @@ def test_an_entry_below_its_limit_is_never_a_plain_zero(run):
     limits = load_dataset(TABLES / name).limits
     assert limits.clay.iloc[0] == limits.to_numpy().sum() == 0.01
     run(f"fit {{}} --below-limit 0.65 --out m {QUICK}", name)
-    for line in ("fit {} --out m", "predict m {} --out p.csv", "benchmark {} --out b"):
-        assert "row 2, column 'clay' is below a detection limit" in run(line, name, 1)
+    assert not any(own.n_censored_ + own.n_zeros_ for own in ssdmm.load("m").mixtures_)
+    run(f"fit {{}} --out m {QUICK}", name)
+    assert max((own.n_censored_, own.n_zeros_) for own in ssdmm.load("m").mixtures_) == (1, 0)
 
 
 def test_subjects_stay_together_and_keep_their_column(run):

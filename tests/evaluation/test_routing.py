@@ -61,7 +61,7 @@ def run(model, **known):
 @pytest.mark.parametrize("steps", [0, 1])
 def test_all_that_is_known_is_sliced_by_fold(steps):
     model = make_pipeline(Reduction(), make_pipeline(Witness())) if steps else Witness()
-    assert run(model, **KNOWN) == []
+    assert ["takes no limits" in text for text in run(model, **KNOWN)] == [True] * bool(steps)
     names = set(KNOWN) - ({"limits"} if steps else set())  # A step may change the units.
     assert [("fit", names), ("predict", names - {"groups", "sample_weight"})] * 2 == CALLS
 

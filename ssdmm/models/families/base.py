@@ -34,6 +34,7 @@ class Family(Part):
     name: ClassVar[str]
     support: ClassVar[Support]
     kernels: ClassVar[tuple[ModuleType, ...]]  # Its own, and then any that this calls.
+    censoring: ClassVar[ModuleType]  # If it takes detection limits, the wrapper of the last.
     conjugate: ClassVar[bool] = False
 
     @property
@@ -88,6 +89,11 @@ class Family(Part):
         """About how many nanoseconds one row and component add to a gradient."""
         return float(self.columns)
 
+    @property
+    def censored_work(self) -> float:
+        """The same for one part below a detection limit."""
+        return 400.0
+
     def shaped(self, values: np.ndarray) -> Self:
         """The family with whatever of its form these rows decide."""
         return self
@@ -95,6 +101,21 @@ class Family(Part):
     def options(self, priors: Resolved) -> tuple[list[int], np.ndarray]:
         """The integers and the constants that its kernel needs."""
         return [], np.zeros((0, 0))
+
+    def log_below(
+        self, parameters: dict[str, Any], values: Any, present: np.ndarray, below: np.ndarray
+    ) -> Any:
+        """The log chance that the parts ``below`` are under their ``values``, given the others."""
+        raise NotImplementedError
+
+    def complete(
+        self, linked: Linked, which: np.ndarray, rows: Sample, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The rows' values, with each NaN drawn given the others and any limits.
+
+        ``linked`` holds sets of one component's parameters, and ``which`` is each row's set.
+        """
+        raise NotImplementedError
 
     def distribution(self, parameters: dict[str, Any]) -> Any:
         """The components as one PyMC distribution of whole rows, where there is one."""
@@ -158,7 +179,7 @@ class Family(Part):
 
     def lay_out(self, sample: Sample) -> Rows:
         """The rows as its kernel reads them."""
-        return pack(sample.values, sample.weights)
+        return pack(sample.values, sample.weights, sample.limits)
 
     def fuse(self, at: int, priors: Resolved, sample: Sample) -> Spec:
         ends, laws = np.cumsum(list(self.entries.values())), self.laws(priors)
@@ -172,7 +193,9 @@ class Family(Part):
                     hyper[(*own, i)] = argument.reshape(-1, size)
         options, constants = self.options(priors)
         floor = np.zeros(self.columns)
-        routines = np.concatenate([KERNEL.routines(module) for module in self.kernels])
+        *outer, last = self.kernels
+        modules = [*outer, self.censoring, last] if sample.censored else self.kernels
+        routines = np.concatenate([KERNEL.routines(module) for module in modules])
         return Spec(routines, at + self.places, law, hyper, floor, np.array(options), constants)
 
     def rounds(self) -> list[Round]:

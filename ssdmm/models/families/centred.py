@@ -1,11 +1,13 @@
 """What the SSD's correlated forms share: a centre of log-ratios, and a choice of tails."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ssdmm.errors import InputError
+from ssdmm.models.completion import complete_normals
 from ssdmm.models.families.base import OnSimplex
 from ssdmm.models.maps import close_logs
 from ssdmm.models.priors import Linked, Resolved, broadcast_prior
@@ -53,6 +55,33 @@ class Centred(OnSimplex):
         # PyMC's zero-sum normal has no mean, so this term moves it there.
         pm.Potential("centre_prior", ((found["centre"] - mean / 2) * mean / sd**2).sum())
         return found
+
+    @abstractmethod
+    def precision_matrix(self, linked: Linked) -> np.ndarray:
+        """The precision of the log parts, which is zero along their common level."""
+
+    @abstractmethod
+    def precision_tensor(self, parameters: dict[str, Any]) -> Any:
+        """The same in PyTensor."""
+
+    def log_below(
+        self, parameters: dict[str, Any], values: Any, present: np.ndarray, below: np.ndarray
+    ) -> Any:
+        from ssdmm.models.censored_laws import normals_below
+
+        precision = self.precision_tensor(parameters) * np.ones((self.components, 1, 1))
+        deviations = values - parameters["centre"]
+        return normals_below(deviations, precision, parameters.get("dof"), present, below)
+
+    def complete(
+        self, linked: Linked, which: np.ndarray, rows: Sample, rng: np.random.Generator
+    ) -> np.ndarray:
+        centre, dof = linked["centre"][which], np.exp(linked["dof"][which]) if self.heavy else None
+
+        def precision(at: int) -> np.ndarray:
+            return self.precision_matrix({name: array[at] for name, array in linked.items()})
+
+        return complete_normals(centre, precision, dof, which, rows, rng)
 
     def typical(self, linked: Linked) -> np.ndarray:
         return close_logs(linked["centre"])

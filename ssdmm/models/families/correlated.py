@@ -18,7 +18,7 @@ from scipy import special, stats
 
 from ssdmm.models.families.centred import Centred
 from ssdmm.models.families.elliptical import Elliptical, precision_factor
-from ssdmm.models.kernels import laws
+from ssdmm.models.kernels import censored_elliptical, laws
 from ssdmm.models.maps import close_logs
 from ssdmm.models.priors import Linked, Parameter, Resolved, broadcast_prior, describe_prior
 from ssdmm.models.sample import Sample
@@ -27,6 +27,8 @@ from ssdmm.models.sample import Sample
 @dataclass(frozen=True)
 class Correlated(Elliptical, Centred):
     """Components with a ``centre`` and a covariance of log-ratios, their own or ``common``."""
+
+    censoring = censored_elliptical
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -147,6 +149,14 @@ class Correlated(Elliptical, Centred):
         own = (scatter + rows * pooled) / (counts + rows)[:, None, None]
         factors = np.array([precision_factor(one) for one in ([pooled] if self.common else own)])
         return self._with_factors(linked, factors)
+
+    def precision_matrix(self, linked: Linked) -> np.ndarray:
+        root = self.factor(linked) @ self.basis
+        return root.mT @ root
+
+    def precision_tensor(self, parameters: dict[str, Any]) -> Any:
+        root = self.factor_tensor(parameters) @ self.basis
+        return root.mT @ root
 
     def draw(self, linked: Linked, rng: np.random.Generator) -> np.ndarray:
         return close_logs(linked["centre"] + np.insert(self.noise(linked, rng), self.rank, 0, 1))

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
+from ssdmm.models.completion import complete_gammas
 from ssdmm.models.families.base import OnSimplex
-from ssdmm.models.kernels import dirichlet, scales
+from ssdmm.models.kernels import censored_dirichlet, dirichlet, scales
 from ssdmm.models.kernels.dirichlet import OFFSET
 from ssdmm.models.maps import close_logs
 from ssdmm.models.priors import Linked, Parameter, Resolved, log_gamma_draws
@@ -25,6 +26,7 @@ class ShiftedScaled(OnSimplex):
 
     name = "ssd"
     kernels: ClassVar[tuple] = (dirichlet,)
+    censoring = censored_dirichlet
     free: ClassVar[tuple[str, ...]] = ("alpha", "lam", "a")
 
     @cached_property
@@ -111,6 +113,30 @@ class ShiftedScaled(OnSimplex):
         alpha, lam, a = self._pinned(parameters)
         return log_ratio_density(values - pt.log(lam), alpha, a, present[:, None])
 
+    def log_below(
+        self, parameters: dict[str, Any], values: Any, present: np.ndarray, below: np.ndarray
+    ) -> Any:
+        import pytensor.tensor as pt
+
+        from ssdmm.models.censored_laws import gammas_below
+
+        alpha, lam, a = self._pinned(parameters)
+        return gammas_below((values - pt.log(lam)) / a[:, None], alpha, present, below)
+
+    def complete(
+        self, linked: Linked, which: np.ndarray, rows: Sample, rng: np.random.Generator
+    ) -> np.ndarray:
+        log_alpha = linked["alpha"]
+        a = np.exp(linked.get("a", np.zeros(len(log_alpha))))[:, None]
+        heavy = "spread" in linked
+        by_node = a * np.exp(np.exp(linked["spread"])[:, None] * _NODES) if heavy else a
+        log_lam = (
+            linked.get("lam", 0 * log_alpha)[:, None]
+            + (a - by_node)[..., None] * log_alpha[:, None]
+        )
+        own = np.exp(log_alpha)[which], log_lam[which], by_node[which]
+        return complete_gammas(*own, np.log(_CHANCES) if heavy else np.zeros(1), rows, rng)
+
 
 @dataclass(frozen=True)
 class HeavyTailed(ShiftedScaled):
@@ -123,6 +149,10 @@ class HeavyTailed(ShiftedScaled):
     def work(self) -> float:
         return len(_NODES) * super().work
 
+    @property
+    def censored_work(self) -> float:
+        return len(_NODES) * super().censored_work
+
     def options(self, priors: Resolved) -> tuple[list[int], np.ndarray]:
         return super().options(priors)[0], np.array([_NODES, np.log(_CHANCES)])
 
@@ -134,16 +164,33 @@ class HeavyTailed(ShiftedScaled):
     def distribution(self, parameters: dict[str, Any]) -> Any:
         return None
 
-    def log_density(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> Any:
+    def _nodes(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> tuple:
+        """Each node's chance times its density ``(row, node, component)``, and its ``log G``."""
         import pytensor.tensor as pt
 
         from ssdmm.models.distribution import log_ratio_density
 
         alpha, lam, a = self._pinned(parameters)
         by_node = a * pt.exp(parameters["spread"] * _NODES[:, None])
-        log_lam = pt.log(lam) + (a - by_node)[..., None] * pt.log(alpha)
-        nodes = log_ratio_density(values[:, None] - log_lam, alpha, by_node, present[:, None, None])
-        return pt.logsumexp(nodes + np.log(_CHANCES)[:, None], axis=1)
+        shifted = values[:, None] - pt.log(lam) - (a - by_node)[..., None] * pt.log(alpha)
+        nodes = log_ratio_density(shifted, alpha, by_node, present[:, None, None])
+        return nodes + np.log(_CHANCES)[:, None], shifted / by_node[..., None]
+
+    def log_density(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> Any:
+        import pytensor.tensor as pt
+
+        return pt.logsumexp(self._nodes(parameters, values, present)[0], axis=1)
+
+    def log_below(
+        self, parameters: dict[str, Any], values: Any, present: np.ndarray, below: np.ndarray
+    ) -> Any:
+        import pytensor.tensor as pt
+
+        from ssdmm.models.censored_laws import gammas_below
+
+        nodes, logs = self._nodes(parameters, values, present)
+        chances = gammas_below(logs, parameters["alpha"], present, below)
+        return pt.logsumexp(pt.special.log_softmax(nodes, axis=1) + chances, axis=1)
 
 
 @dataclass(frozen=True)

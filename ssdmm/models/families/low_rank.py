@@ -12,7 +12,7 @@ from scipy import linalg
 
 from ssdmm.models.families.centred import Centred
 from ssdmm.models.families.elliptical import by_pattern, dof_sd, student_scale
-from ssdmm.models.kernels import factors
+from ssdmm.models.kernels import censored_factors, factors
 from ssdmm.models.maps import close_logs
 from ssdmm.models.part import Block
 from ssdmm.models.pilot import k_means
@@ -34,6 +34,7 @@ class LowRank(Centred):
     anchors: tuple[int, ...] = (0, 1)
 
     kernels = (factors,)
+    censoring = censored_factors
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -196,14 +197,30 @@ class LowRank(Centred):
                 )
         return blocks
 
-    def log_density(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> Any:
+    def precision_matrix(self, linked: Linked) -> np.ndarray:
+        loadings, own = (
+            np.vstack([self.loadings(linked), np.ones(self.columns)]),
+            np.exp(linked["precision"]),
+        )
+        pulled, prior = loadings * own, np.diag(np.arange(len(loadings)) < len(self.free))
+        return np.diag(own) - pulled.T @ np.linalg.solve(prior + pulled @ loadings.T, pulled)
+
+    def precision_tensor(self, parameters: dict[str, Any]) -> Any:
+        import pytensor.tensor as pt
+
+        inverse = pt.linalg.inv(self._covariance_tensor(parameters))
+        level = inverse.sum(-1, keepdims=True)
+        return inverse - level @ level.mT / level.sum(-2, keepdims=True)
+
+    def _covariance_tensor(self, parameters: dict[str, Any]) -> Any:
         import pytensor.tensor as pt
 
         loadings = pt.zeros((self.components, *self.free.shape))
         loadings = loadings[:, *np.nonzero(self.free)].set(parameters["loading"])
-        covariance = (
-            loadings.mT @ loadings + np.eye(self.columns) / parameters["precision"][..., None]
-        )
+        return loadings.mT @ loadings + np.eye(self.columns) / parameters["precision"][..., None]
+
+    def log_density(self, parameters: dict[str, Any], values: Any, present: np.ndarray) -> Any:
+        covariance = self._covariance_tensor(parameters)
         return by_pattern(
             parameters["centre"], covariance, parameters.get("dof"), values, present, True
         )

@@ -32,7 +32,7 @@ def _sizes(spec: Spec) -> tuple[int, int]:
 
 
 @inner
-def _split(spec: Spec, rows: Rows, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def split(spec: Spec, rows: Rows, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """``U`` by column, the mean and then the degrees of freedom, and the entries by pattern.
 
     After those come, for each pattern, its gaps' columns and their conditional covariance.
@@ -138,7 +138,7 @@ def sizes(spec: Spec, rows: Rows) -> tuple[int, int, int]:
 def prepare(spec: Spec, rows: Rows, phi: np.ndarray, tables: np.ndarray) -> None:
     (columns, rank), states, table = _sizes(spec), rows.states, tables[0]
     at, size = (rank + 1) * columns + 1 + 4 * len(states), len(table)
-    factor, mean, by_pattern = _split(spec, rows, table)
+    factor, mean, by_pattern = split(spec, rows, table)
     _fill_factor(spec, phi, factor)
     log_det, precision = 0.0, np.zeros((columns, columns) if size > at else (0, 0))
     gram(factor, precision)
@@ -194,7 +194,7 @@ def forward(
     scratch: np.ndarray,
 ) -> None:
     (columns, rank), width, pattern = _sizes(spec), len(out), rows.pattern[block]
-    factor, mean, by_pattern = _split(spec, rows, table[0])
+    factor, mean, by_pattern = split(spec, rows, table[0])
     standard, distance, dof = scratch[columns : columns + rank], scratch[-1], mean[columns]
     for d in range(columns):
         centre = mean[d]
@@ -237,8 +237,8 @@ def backward(
     by_value: np.ndarray,
 ) -> None:
     (columns, rank), width, pattern = _sizes(spec), len(share), rows.pattern[block]
-    factor, mean, by_pattern = _split(spec, rows, table[0])
-    by_factor, by_standard, counts = _split(spec, rows, sums[0])
+    factor, mean, by_pattern = split(spec, rows, table[0])
+    by_factor, by_standard, counts = split(spec, rows, sums[0])
     standard, distance, logs = scratch[columns : columns + rank], scratch[-1], scratch[-2]
     weight, dof = share, mean[columns]
     if len(counts) > 1:
@@ -277,8 +277,8 @@ def gradient(
     spec: Spec, rows: Rows, table: np.ndarray, sums: np.ndarray, slopes: np.ndarray
 ) -> None:
     columns, rank = _sizes(spec)
-    factor, mean, by_pattern = _split(spec, rows, table[0])
-    by_factor, by_standard, counts = _split(spec, rows, sums[0])
+    factor, mean, by_pattern = split(spec, rows, table[0])
+    by_factor, by_standard, counts = split(spec, rows, sums[0])
     dof, count, by_dof = mean[columns], 0.0, counts[0, BY_DOF]
     unseen = np.zeros((columns, columns))  # The gaps' conditional covariance, summed over rows.
     for p in range(len(counts)):

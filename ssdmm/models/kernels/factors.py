@@ -22,7 +22,7 @@ HEAVY = 0  # The entry of ``spec.options``.
 
 
 @inner
-def _split(spec: Spec, rows: Rows, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def split(spec: Spec, rows: Rows, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """By part: the loadings, ones, the centre and the precisions. Then the entries by pattern.
 
     Those are ``radial``'s two, and the factors' covariance given a row. Last comes the ``dof``.
@@ -64,7 +64,7 @@ def sizes(spec: Spec, rows: Rows) -> tuple[int, int, int]:
 
 
 def prepare(spec: Spec, rows: Rows, phi: np.ndarray, table: np.ndarray) -> None:
-    (factors, parts), (by_part, by_pattern) = spec.constants.shape, _split(spec, rows, table)
+    (factors, parts), (by_part, by_pattern) = spec.constants.shape, split(spec, rows, table)
     table[0, -1] = dof = math.exp(phi[-1]) if spec.options[HEAVY] else 0.0
     at, size = 2 * parts, factors + 1
     for j in range(factors):
@@ -103,7 +103,7 @@ def forward(
     scratch: np.ndarray,
 ) -> None:
     """Leaves each row's ``e``, then its factors, at their conditional means."""
-    (factors, parts), (by_part, by_pattern) = spec.constants.shape, _split(spec, rows, table)
+    (factors, parts), (by_part, by_pattern) = spec.constants.shape, split(spec, rows, table)
     width, size, pattern, distance = len(out), factors + 1, rows.pattern[block], scratch[-1]
     scores, pulls = scratch[parts : parts + size], scratch[parts + size : parts + 2 * size]
     scratch[parts:].fill(0.0)
@@ -144,8 +144,8 @@ def backward(
     sums: np.ndarray,
     by_value: np.ndarray,
 ) -> None:
-    (factors, parts), (by_part, by_pattern) = spec.constants.shape, _split(spec, rows, table)
-    totals, counts = _split(spec, rows, sums)
+    (factors, parts), (by_part, by_pattern) = spec.constants.shape, split(spec, rows, table)
+    totals, counts = split(spec, rows, sums)
     pattern, dof, width = rows.pattern[block], table[0, -1], len(share)
     weight = radial.backward(by_pattern, pattern, dof, scratch[-1], scratch[-2], share, counts)
     for d in range(parts):
@@ -169,8 +169,8 @@ def backward(
 def gradient(
     spec: Spec, rows: Rows, table: np.ndarray, sums: np.ndarray, slopes: np.ndarray
 ) -> None:
-    (factors, parts), (by_part, by_pattern) = spec.constants.shape, _split(spec, rows, table)
-    (totals, counts), size = _split(spec, rows, sums), factors + 1
+    (factors, parts), (by_part, by_pattern) = spec.constants.shape, split(spec, rows, table)
+    (totals, counts), size = split(spec, rows, sums), factors + 1
     seen, spread = np.empty(parts), np.empty(parts)
     for p in range(len(counts)):  # The terms of the determinant.
         for d in range(parts):

@@ -6,6 +6,7 @@ A kernel is a module that defines the functions below. ``theta`` is a component'
 
 from typing import NamedTuple
 
+from ssdmm.models.kernels.compiled import inner
 from ssdmm.models.kernels.linking import Interface
 from ssdmm.models.kernels.memory import Cube, IntegerMatrix, Integers, Matrix, Vector
 from ssdmm.models.kernels.rows import Rows
@@ -84,3 +85,15 @@ def backward(
 @KERNEL.declare
 def gradient(spec: Spec, rows: Rows, table: Matrix, sums: Matrix, slopes: Vector) -> None:
     """Turn the sums over all blocks into slopes by ``phi``."""
+
+
+_ROUTINES = len(KERNEL)
+
+
+@inner
+def wrapped(spec: Spec) -> Spec:
+    """The spec for the kernel that this one wraps, whose routines follow its own."""
+    routines = spec.routines[_ROUTINES:]
+    return Spec(
+        routines, spec.places, spec.law, spec.hyper, spec.floor, spec.options, spec.constants
+    )

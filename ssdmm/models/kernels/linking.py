@@ -25,6 +25,9 @@ class Interface:
         self._compiled: dict[ModuleType | None, list] = {}
         self._lock = threading.Lock()  # A second copy would free the code of the first.
 
+    def __len__(self) -> int:
+        return len(self._declared)
+
     def declare(self, function: Callable) -> Any:
         """Add a function, typed by its annotations; compiled code calls what this returns."""
         hints = get_type_hints(function, include_extras=True)

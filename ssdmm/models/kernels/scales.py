@@ -10,38 +10,29 @@ import math
 import numpy as np
 
 from ssdmm.models.kernels import interface as kernel
-from ssdmm.models.kernels.compiled import inner, log_sum_columns
+from ssdmm.models.kernels.compiled import log_sum_columns
 from ssdmm.models.kernels.dirichlet import RATE, TABLE_ROWS
-from ssdmm.models.kernels.interface import Spec
+from ssdmm.models.kernels.interface import Spec, wrapped
 from ssdmm.models.kernels.rows import Rows
 
 
-@inner
-def _light(spec: Spec) -> Spec:
-    """The spec for the light-tailed kernel, whose routines follow this one's."""
-    routines = spec.routines[len(spec.routines) // 2 :]
-    return Spec(
-        routines, spec.places, spec.law, spec.hyper, spec.floor, spec.options, spec.constants
-    )
-
-
 def unfold(spec: Spec, theta: np.ndarray, phi: np.ndarray) -> None:
-    kernel.unfold(_light(spec), theta, phi)
+    kernel.unfold(wrapped(spec), theta, phi)
     phi[-1] = theta[-1]
 
 
 def pull(spec: Spec, phi: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> None:
-    kernel.pull(_light(spec), phi, slopes, out)
+    kernel.pull(wrapped(spec), phi, slopes, out)
     out[-1] = slopes[-1]
 
 
 def beyond_laws(spec: Spec, phi: np.ndarray, strength: float, slopes: np.ndarray) -> float:
-    return kernel.beyond_laws(_light(spec), phi, strength, slopes)
+    return kernel.beyond_laws(wrapped(spec), phi, strength, slopes)
 
 
 def sizes(spec: Spec, rows: Rows) -> tuple[int, int, int]:
     """Each node's table, then log alpha, ``a`` and the spread; each's scratch, then its density."""
-    nodes, (height, width, scratch) = spec.constants.shape[1], kernel.sizes(_light(spec), rows)
+    nodes, (height, width, scratch) = spec.constants.shape[1], kernel.sizes(wrapped(spec), rows)
     return nodes * height + 3, width, nodes * (scratch + 1) + 1
 
 
@@ -53,7 +44,7 @@ def prepare(spec: Spec, rows: Rows, phi: np.ndarray, table: np.ndarray) -> None:
         for d in range(parts):
             own[d] = table[-3, d] = phi[d]
             own[parts + d] = phi[parts + d] + (a - math.exp(own[2 * parts])) * phi[d]
-        kernel.prepare(_light(spec), rows, own, table[s * TABLE_ROWS :])
+        kernel.prepare(wrapped(spec), rows, own, table[s * TABLE_ROWS :])
 
 
 def forward(
@@ -69,7 +60,7 @@ def forward(
     by_node, each = scratch[-1 - nodes : -1], len(scratch) // nodes - 1
     for s in range(nodes):
         own = table[s * TABLE_ROWS :]
-        kernel.forward(_light(spec), own, rows, block, values, by_node[s], scratch[s * each :])
+        kernel.forward(wrapped(spec), own, rows, block, values, by_node[s], scratch[s * each :])
         for n in range(len(out)):
             by_node[s, n] += spec.constants[1, s]
     log_sum_columns(by_node, out, scratch[-1])
@@ -86,7 +77,7 @@ def backward(
     sums: np.ndarray,
     by_value: np.ndarray,
 ) -> None:
-    nodes, light = spec.constants.shape[1], _light(spec)
+    nodes, light = spec.constants.shape[1], wrapped(spec)
     by_node, each = scratch[-1 - nodes : -1], len(scratch) // nodes - 1
     for s in range(nodes):
         for n in range(len(share)):
@@ -101,7 +92,7 @@ def gradient(
     parts, log_alpha, a, spread = len(spec.floor), table[-3], table[-2, 0], table[-1, 0]
     for s in range(spec.constants.shape[1]):
         own, first, moved = np.zeros(len(slopes)), s * TABLE_ROWS, 0.0
-        kernel.gradient(_light(spec), rows, table[first:], sums[first:], own)
+        kernel.gradient(wrapped(spec), rows, table[first:], sums[first:], own)
         scale = 1.0 / table[first + RATE, 0]
         for d in range(parts):
             slopes[d] += own[d] + own[parts + d] * (a - scale)
