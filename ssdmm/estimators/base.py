@@ -114,7 +114,7 @@ class MixtureBase(Saveable, BaseEstimator):
             return seed
         return np.random.default_rng(check_random_state(seed).randint(2**31))
 
-    def _read(self, X: Any, covariates: Any, limits: Any, *, fitting: bool = False) -> Table:
+    def _read(self, X: Any, covariates: Any, limits: Any = None, *, fitting: bool = False) -> Table:
         if not fitting:
             check_is_fitted(self)
         table = read_rows(self, X, fitting=fitting, limits=limits)
