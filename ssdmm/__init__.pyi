@@ -12,6 +12,8 @@ from .estimators.sgs import SGSClassifier as SGSClassifier
 from .estimators.simplex import SimplexMap as SimplexMap
 from .inference.samplers.gibbs_step import GibbsStep as GibbsStep
 from .models.distribution import ShiftedScaledDirichlet as ShiftedScaledDirichlet
+from .models.mixture_distribution import SSDMixture as SSDMixture
 from .models.priors import Priors as Priors
+from .models.straightened import straightened as straightened
 from .storage import load as load
 from .storage import save as save

@@ -314,7 +314,17 @@ class Mixture(DensityMixin, MixtureBase):
 
     @cached_property
     def model_(self) -> "pm.Model":
-        return idata.pymc_model(self.density_, self._training("model_"))
+        return idata.pymc_model(self.density_, self._training("model_"), self._optimism)
+
+    def inference_data(self, random_state: Any = None) -> "xr.DataTree":
+        """A copy of ``idata_`` with every group that ArviZ's checks and comparisons read.
+
+        It adds ``log_likelihood`` (as ``loo()`` has it), ``log_prior``, ``prior``,
+        ``prior_predictive`` and ``posterior_predictive``. Here ``alpha`` is named ``alphas``,
+        because ArviZ's sensitivity plots keep that name for an axis of their own.
+        """
+        table, rng = self._training("inference_data()"), self._rng(random_state)
+        return idata.extended(self.idata_, self.density_, table, self._optimism, rng, self._cores)
 
     def score_samples(self, X: Any, *, covariates: Any = None, limits: Any = None) -> np.ndarray:
         """Each row's log posterior predictive density.

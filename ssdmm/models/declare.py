@@ -4,12 +4,16 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
+from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.compile.ops import wrap_py
+from pytensor.graph.replace import vectorize_graph
 
 from ssdmm.models.counts import observe
 from ssdmm.models.embedding import Embedding
 from ssdmm.models.model import Model
+from ssdmm.models.priors import Linked
 from ssdmm.models.sample import Sample
 
 
@@ -19,21 +23,46 @@ def declare(
     embedding: Embedding,
     coords: dict[str, list],
     dims: tuple[str, ...] = ("row", "part"),
+    optimism: float = 0.0,
 ) -> pm.Model:
-    """Each part's priors, and the rows ``y`` as the user knows them, with allocations summed out."""
+    """Each part's priors, and the rows ``y`` as the user knows them, with allocations summed out.
+
+    A row's log density holds the map's Jacobian, less its ``optimism``, and counts by its weight.
+    """
     rows = embedding.rows(sample)
     with pm.Model(coords=coords) as declared:
-        found = {n: v for part in model.used for n, v in part.declare(model.priors).items()}
-        whole = np.isfinite(sample.values).all() and sample.known is None
+        found = _declare_priors(model)
+        whole = np.isfinite(sample.values).all() and sample.known is None and sample.weight is None
         plain = whole and embedding.is_closure and not model.regressions
         if plain and (components := model.family.distribution(found)) is not None:
             # PyMC's own mixture is what GibbsStep, and users, recognise.
-            y = pm.Mixture("y", found["weights"], components, observed=rows, dims=dims)
+            pm.Mixture("y", found["weights"], components, observed=rows, dims=dims)
         else:
-            y = _observe(model, sample, embedding, found, rows, dims)
-        if sample.weight is not None:
-            pm.Potential("repeats", (sample.weight - 1) @ pm.logp(y, declared.rvs_to_values[y]))
+            _observe(model, sample, embedding, found, rows, dims, optimism)
     return declared
+
+
+def _declare_priors(model: Model) -> dict[str, Any]:
+    return {n: v for part in model.used for n, v in part.declare(model.priors).items()}
+
+
+def log_priors(model: Model, coords: dict[str, list], draws: Linked) -> dict[str, np.ndarray]:
+    """Each variable's and each potential's log prior, for draws on one leading axis."""
+    with pm.Model(coords=coords) as declared:
+        _declare_priors(model)
+    plain = remove_value_transforms(declared)
+    terms, batches = plain.free_RVs + plain.potentials, {}
+    for value in plain.value_vars:
+        law = model.layout[value.name]
+        own = law.constrain(draws[value.name])
+        if law.law in ("Gamma", "Dirichlet", "Beta", "Positive"):
+            # A sparse weight can underflow, to where its prior's density is infinite.
+            own = np.clip(own, np.finfo(float).tiny, 1 - 1e-16 if law.law == "Beta" else None)
+        batches[value] = pt.constant(own)
+    graphs = vectorize_graph(plain.logp(terms, sum=False), batches)
+    # It runs once, on whole arrays, so compiling would take longer than it saves.
+    arrays = pytensor.function([], graphs, mode="FAST_COMPILE")()
+    return {term.name: array for term, array in zip(terms, arrays, strict=True)}
 
 
 def log_likelihood(model: Model, parameters: dict[str, Any], values: Any, sample: Sample) -> Any:
@@ -60,6 +89,21 @@ def log_likelihood(model: Model, parameters: dict[str, Any], values: Any, sample
     return pt.logsumexp(joint, axis=-1)
 
 
+def replicate(
+    model: Model,
+    embedding: Embedding,
+    linked: Linked,
+    draw: np.ndarray,
+    sample: Sample,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The sample's rows simulated anew, each from its own draw, with the same blanks."""
+    values, blank = model.simulate(linked, draw, sample, rng)[0], np.isnan(sample.values)
+    with np.errstate(invalid="ignore", divide="ignore"):  # All the other parts may be zero.
+        values = model.shift(values, np.where(blank, np.nan, 0.0))
+    return embedding.rows(observe(sample, values, rng))
+
+
 def _observe(
     model: Model,
     sample: Sample,
@@ -67,30 +111,32 @@ def _observe(
     found: dict[str, Any],
     rows: np.ndarray,
     dims: tuple[str, ...],
+    optimism: float,
 ) -> Any:
     layout, invertible = model.layout, embedding.invertible
 
     @wrap_py([pt.dmatrix], [pt.dmatrix, pt.dvector])
     def mapped(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, jacobian = invertible.forward(value)
-        return values, jacobian + model.family.log_measure(values)
+        return values, jacobian - optimism + model.family.log_measure(values)
 
     def logp(value: Any, _width: Any, *given: Any) -> Any:
         shaped = {n: v.reshape(layout[n].shape) for n, v in zip(layout, given, strict=True)}
         if sample.counts is not None:
-            return log_likelihood(model, shaped, pt.specify_shape(value, rows.shape), sample)
+            counts = pt.specify_shape(value, rows.shape)
+            return sample.weights * log_likelihood(model, shaped, counts, sample)
         values, constant = mapped(pt.specify_shape(value, rows.shape).astype("float64"))
-        return log_likelihood(model, shaped, values, sample) + constant
+        return sample.weights * (log_likelihood(model, shaped, values, sample) + constant)
 
-    def random(_width: Any, *given: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
+    def random(
+        _width: np.ndarray, *given: np.ndarray, rng: np.random.Generator, size: Any
+    ) -> np.ndarray:
         pairs = zip(layout.items(), given, strict=True)
         linked = {n: law.link(v.reshape(1, *law.shape)) for (n, law), v in pairs}
-        values = model.simulate(linked, np.zeros(len(sample), int), sample, rng)[0]
-        values = model.shift(values, np.where(np.isnan(sample.values), np.nan, 0))
-        return embedding.rows(observe(sample, values, rng))
+        return replicate(model, embedding, linked, np.zeros(len(sample), int), sample, rng)
 
-    # PyTensor must find the width of a row among the parameters, so the first only states that.
-    axes = ",".join(f"({','.join(law.dims)})" for law in layout.values())
+    # The first argument only tells PyMC how wide a row is, which a map may hide from the others.
+    axes = "".join(f",({','.join(law.dims)})" for law in layout.values())
     # As a constant, the rows keep their blanks; PyMC would impute the NaN of an array.
     return pm.CustomDist(
         "y",
@@ -98,7 +144,7 @@ def _observe(
         *(found[name] for name in layout),
         logp=logp,
         random=random,
-        signature=f"(observed),{axes}->(observed)",
+        signature=f"(width){axes}->(width)",
         support_point=lambda rv, *_: pt.zeros_like(rv),
         observed=pt.constant(rows),
         dims=dims,

@@ -3,7 +3,6 @@
 import arviz as az
 import numpy as np
 import pymc as pm
-import pytensor
 import pytest
 from scipy import special, stats
 
@@ -17,12 +16,6 @@ from tests.support import clusters, ssd_logpdf
 SSD = ssdmm.ShiftedScaledDirichlet
 ROWS, LABELS, TRUTH = clusters(80, 3, 2)
 RUN = {"chains": 2, "random_seed": 0, "quiet": True, "compute_convergence_checks": False}
-
-
-@pytest.fixture
-def interpreted():
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        yield
 
 
 def test_allocations_and_weights_follow_their_conditionals():

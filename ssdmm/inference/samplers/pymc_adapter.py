@@ -18,6 +18,7 @@ from ssdmm.inference.samplers.gibbs import Sweeper
 from ssdmm.models.distribution import ShiftedScaledDirichletRV
 from ssdmm.models.families import Dirichlet, ScaledDirichlet, ShiftedScaled
 from ssdmm.models.maps import close_logs
+from ssdmm.models.mixture_distribution import SSDMixtureRV
 from ssdmm.models.priors import Linked
 
 type Point = dict[str, np.ndarray]
@@ -159,6 +160,8 @@ def _find(model: pm.Model, observed: Any) -> tuple[Any, dict[str, Any]]:
 
 def _parameters(rv: Any) -> list[Any]:
     """The weights, alpha, lam and a of a mixture over rows; nothing for any other variable."""
+    if isinstance(rv.owner.op, SSDMixtureRV) and rv.ndim == 2:
+        return list(rv.owner.op.dist_params(rv.owner))
     if not isinstance(rv.owner.op, MixtureRV) or len(rv.owner.inputs) != 3 or rv.ndim != 2:
         return []
     _, weights, components = rv.owner.inputs
