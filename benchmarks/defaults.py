@@ -159,6 +159,22 @@ def novelty(options):
         )
 
 
+def discoveries(seed, parts=200, real=10, rows=120):
+    """False and true discoveries at a probability of 0.9, where a few parts rise in one class."""
+    rng, labels = np.random.default_rng(seed), np.arange(rows) % 2
+    logs = rng.normal(size=parts) + rng.normal(size=(rows, parts)) * rng.uniform(0.4, 0.8, parts)
+    logs[:, :real] += np.outer(labels, rng.uniform(0.5, 1.2, real))
+    model = ssdmm.MixtureClassifier(n_components=1, calibrate=False, **BRIEF)
+    found = model.fit(special.softmax(logs, 1), labels).importance().probability > 0.9
+    return found[real:].sum(), found[:real].sum()
+
+
+def importance(options):
+    """Discoveries by ``importance()``, with 10 real differences among 200 log-normal parts."""
+    false, true = np.sum([discoveries(seed) for seed in range(options.repeats)], 0)
+    print(f"{false} false, and {true} true of {10 * options.repeats}", flush=True)
+
+
 def seeds(options):
     """How many default fits converge, and the least adjusted Rand index between those that do."""
     for name in options.tables or ("arctic_lake", "glass", "olive", "hydrochem"):
@@ -179,7 +195,9 @@ def seeds(options):
 
 
 def main():
-    studies = {own.__name__: own for own in (density, clusters, coverage, loo, novelty, seeds)}
+    studies = {
+        own.__name__: own for own in (density, clusters, coverage, loo, novelty, importance, seeds)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("studies", nargs="*", default=list(studies), help=", ".join(studies))
     parser.add_argument("--repeats", type=int, default=10)

@@ -18,6 +18,7 @@ from ssdmm.estimators.base import MixtureBase
 from ssdmm.estimators.calibration import Calibration
 from ssdmm.estimators.checks import check_training, interval_ends
 from ssdmm.estimators.density import Density
+from ssdmm.estimators.importance import importance
 from ssdmm.estimators.mixture import Mixture
 from ssdmm.estimators.summary import Summary
 from ssdmm.estimators.table import Table, with_weights
@@ -404,6 +405,19 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         table = self.fits_[0].effects(prob, of=of, groups=groups)
         table.insert(0, "class", np.repeat(self.classes_, self.n_components_)[table.component])
         return table
+
+    def importance(self, prob: float = 0.9) -> pd.DataFrame:
+        """``Mixture.importance`` between the classes, each the weighted mean of its components."""
+        check_is_fitted(self)
+        found = (mixture._levels() for mixture in self.mixtures_)
+        means = [
+            np.ma.average(np.ma.masked_invalid(own), 1, np.broadcast_to(w[..., None], own.shape))
+            for w, own in found
+        ]
+        draws, columns = np.ma.stack(means, 1).filled(np.nan), self.fits_[0].columns_
+        return importance(
+            draws, self.embed != "whiten", self.classes_.tolist(), columns, interval_ends(prob)
+        )
 
     def summary(self) -> Summary:
         """The classes and each one's mixture, for ``print`` or a notebook."""

@@ -55,6 +55,18 @@ def profiles(
     return table.fillna({"presence": 1.0}) if "presence" in table and not census.missing else table
 
 
+def levels(density: Density, census: Census, composition: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of the components' weights, and of their central log shares or features by column."""
+    posterior, embedding = density.posterior.thinned(_DRAWS), density.reading.embedding
+    model, flat = posterior.model, posterior.flat
+    values = model.family.level(model.family.by_component(flat)).copy()
+    if model.presence.parts:
+        values[..., list(model.presence.parts)] += special.log_expit(flat["presence"])
+    inverse = embedding.inverse_logs if composition else embedding.inverse
+    rows = inverse(values.reshape(-1, values.shape[-1])).reshape(*values.shape[:2], -1)
+    return np.exp(flat["weights"]), np.where(census.measured < _SEEN, np.nan, rows)
+
+
 def location_effects(
     density: Density, columns: list[str], composition: bool, groups: bool, ends: list[float]
 ) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from ssdmm.estimators.checks import check_choice, check_count, check_training, i
 from ssdmm.estimators.density import Density, Recipe
 from ssdmm.estimators.describe import summarise
 from ssdmm.estimators.fitting import fit_density
+from ssdmm.estimators.importance import importance
 from ssdmm.estimators.imputation import draw_values
 from ssdmm.estimators.summary import Summary
 from ssdmm.estimators.table import Table, as_frame, with_weights
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _PRIOR_DRAWS = 2000
+# With fewer rows a component shows its prior, and with fewer draws an SD is a guess.
+_FEWEST_ROWS, _FEWEST_DRAWS = 3, 50
 
 
 class Mixture(DensityMixin, MixtureBase):
@@ -487,6 +490,25 @@ class Mixture(DensityMixin, MixtureBase):
             return estimates.membership_effects(self.density_, groups, ends)
         composition = self.embed != "whiten"
         return estimates.location_effects(self.density_, self.columns_, composition, groups, ends)
+
+    def importance(self, prob: float = 0.9) -> pd.DataFrame:
+        """Each part's ``probability`` of differing between the components that hold rows.
+
+        ``size``, with its interval, is the log of the ratio between the ``highest`` and ``lowest``
+        of them, relative to the parts that do not differ; for features, their plain difference.
+        """
+        weights, levels = self._levels()
+        if len(held := np.flatnonzero(weights.mean(0) * self.census_.rows >= _FEWEST_ROWS)) < 2:
+            raise InputError("importance() compares components, but only one of them holds rows.")
+        ends, composition = interval_ends(prob), self.embed != "whiten"
+        return importance(levels[:, held], composition, held.tolist(), self.columns_, ends)
+
+    def _levels(self) -> tuple[np.ndarray, np.ndarray]:
+        if len(self._posterior) < _FEWEST_DRAWS:
+            raise InputError(
+                f"importance() needs {_FEWEST_DRAWS} posterior draws. Fit with method='nuts'."
+            )
+        return estimates.levels(self.density_, self.census_, self.embed != "whiten")
 
     def loo(self) -> Any:
         """ArviZ's leave-one-out estimate, pointwise. A warning names any influential rows.

@@ -1,6 +1,7 @@
 from .components import plot_membership as plot_membership
 from .components import plot_profiles as plot_profiles
 from .components import plot_selection as plot_selection
+from .importance import plot_importance as plot_importance
 from .masks import mask_overlay as mask_overlay
 from .masks import plot_masks as plot_masks
 from .networks import plot_augmentation as plot_augmentation

@@ -94,6 +94,10 @@ class Family(Part):
         """The same for one part below a detection limit."""
         return 400.0
 
+    def level(self, linked: Linked) -> np.ndarray:
+        """The central row that the data pin down best, by which components are compared."""
+        return self.typical(linked)
+
     def shaped(self, values: np.ndarray) -> Self:
         """The family with whatever of its form these rows decide."""
         return self

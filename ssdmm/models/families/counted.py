@@ -110,6 +110,10 @@ class ScaledCounts(ShiftedScaled):
             precision = by_shape + by_mean * (1 - alpha / alpha.sum(1, keepdims=True))
         return [(self.places.ravel(), precision.ravel() ** -0.5)]
 
+    def level(self, linked: Linked) -> np.ndarray:
+        """Counts tell a rare part's mean share far better than the mean of its logarithm."""
+        return self.typical(linked)
+
     def default_priors(self, sample: Sample, variance: np.ndarray) -> dict[str, Any]:
         pilot = self.pilot
         mean = pilot.reach * self._precision

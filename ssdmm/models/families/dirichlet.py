@@ -93,6 +93,10 @@ class ShiftedScaled(OnSimplex):
         scale = np.exp(linked.get("a", np.zeros(1)))[..., None]
         return close_logs(linked.get("lam", 0.0) + scale * linked["alpha"])
 
+    def level(self, linked: Linked) -> np.ndarray:
+        """The mean of the log-ratios."""
+        return self.typical(linked | {"alpha": special.digamma(np.exp(linked["alpha"]))})
+
     def _pinned(self, parameters: dict[str, Any]) -> list[Any]:
         import pytensor.tensor as pt
 

@@ -15,10 +15,11 @@ import numpy as np
 from ssdmm.models.kernels import elliptical as exact
 from ssdmm.models.kernels import interface as kernel
 from ssdmm.models.kernels.compiled import inner
-from ssdmm.models.kernels.elliptical import AT, BY_DOF, GAPS, HEAVY, RANK, split
+from ssdmm.models.kernels.elliptical import AT, GAPS, HEAVY, split
 from ssdmm.models.kernels.interface import Spec, wrapped
 from ssdmm.models.kernels.matrices import add_products, multiply
 from ssdmm.models.kernels.orthant import LAW, WORK_ROWS, below_corner, fill_law
+from ssdmm.models.kernels.radial import BY_DOF, RANK
 from ssdmm.models.kernels.rows import BELOW, Rows, hide_limits, most_below
 
 unfold, pull, beyond_laws = exact.unfold, exact.pull, exact.beyond_laws

@@ -80,9 +80,11 @@ def exp_negative(x: float) -> float:
     x = -300.0 if x < -300.0 else x
     power = np.rint(x * (1.0 / _LN2))
     r = x - power * _LN2
-    c = _EXP_SERIES
-    high = ((((c[0] * r + c[1]) * r + c[2]) * r + c[3]) * r + c[4]) * r + c[5]
-    series = (((((high * r + c[6]) * r + c[7]) * r + c[8]) * r + c[9]) * r + c[10]) * r + c[11]
+    c, square = _EXP_SERIES, r * r  # Estrin's scheme: short chains keep the processor busy.
+    high = (c[0] * r + c[1]) * square + (c[2] * r + c[3])
+    middle = (c[4] * r + c[5]) * square + (c[6] * r + c[7])
+    low = (c[8] * r + c[9]) * square + (c[10] * r + c[11])
+    series = (high * (square * square) + middle) * (square * square) + low
     return series * _reinterpret(_reinterpret(power + (2.0**52 + 1023.0)) << 52)
 
 

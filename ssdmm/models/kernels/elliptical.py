@@ -14,16 +14,16 @@ import math
 
 import numpy as np
 
-from ssdmm.models.kernels.compiled import digamma, inner, log_positive
+from ssdmm.models.kernels import radial
+from ssdmm.models.kernels.compiled import inner
 from ssdmm.models.kernels.interface import Spec
 from ssdmm.models.kernels.matrices import add_products, gram, invert, multiply
 from ssdmm.models.kernels.rows import ABSENT, PRESENT, Rows
 
 # Entries of ``spec.options``.
 CLOSED, HEAVY, SHARED = range(3)
-# Columns of the table's entry for each pattern, and of the sums by pattern.
-CONSTANT, RANK, GAPS, AT = range(4)
-COUNT, BY_DOF = range(2)
+# Columns of the table's entry for each pattern, after those of ``radial``.
+GAPS, AT = range(2, 4)
 
 
 @inner
@@ -156,11 +156,7 @@ def prepare(spec: Spec, rows: Rows, phi: np.ndarray, tables: np.ndarray) -> None
         for i in range(gaps):
             for j in range(gaps):
                 covariance[i, j] = precision[int(table[at + i]), int(table[at + j])]
-        left, constant = rank - gaps, 0.5 * (log_det - invert(covariance))
-        constant -= 0.5 * left * math.log(math.pi * (dof if spec.options[HEAVY] else 2.0))
-        if spec.options[HEAVY]:
-            constant += math.lgamma(0.5 * (dof + left)) - math.lgamma(0.5 * dof)
-        by_pattern[p, CONSTANT], by_pattern[p, RANK] = constant, left
+        radial.fill_pattern(by_pattern[p], rank - gaps, log_det - invert(covariance), dof)
         by_pattern[p, GAPS], by_pattern[p, AT] = gaps, at
         at += gaps * (gaps + 1)
 
@@ -213,16 +209,7 @@ def forward(
     for i in range(rank):
         for n in range(width):
             distance[n] += standard[i, n] * standard[i, n]
-    if spec.options[HEAVY]:
-        logs, rate = scratch[-2], 1.0 / dof
-        for n in range(width):
-            logs[n] = log_positive(1.0 + distance[n] * rate)
-        for n in range(width):
-            power = 0.5 * (dof + by_pattern[pattern[n], RANK])
-            out[n] = by_pattern[pattern[n], CONSTANT] - power * logs[n]
-    else:
-        for n in range(width):
-            out[n] = by_pattern[pattern[n], CONSTANT] - 0.5 * distance[n]
+    radial.forward(by_pattern, pattern, dof, distance, scratch[-2], out)
 
 
 def backward(
@@ -240,25 +227,7 @@ def backward(
     factor, mean, by_pattern = split(spec, rows, table[0])
     by_factor, by_standard, counts = split(spec, rows, sums[0])
     standard, distance, logs = scratch[columns : columns + rank], scratch[-1], scratch[-2]
-    weight, dof = share, mean[columns]
-    if len(counts) > 1:
-        for n in range(width):
-            counts[pattern[n], COUNT] += share[n]
-    else:
-        count = 0.0
-        for n in range(width):
-            count += share[n]
-        counts[0, COUNT] += count
-    if spec.options[HEAVY]:
-        weight, by_dof = logs, 0.0
-        for n in range(width):
-            by_dof -= share[n] * logs[n] * dof
-        for n in range(width):
-            weight[n] = share[n] * (dof + by_pattern[pattern[n], RANK])
-        for n in range(width):
-            weight[n] /= dof + distance[n]
-            by_dof += weight[n] * distance[n]
-        counts[0, BY_DOF] += 0.5 * by_dof
+    weight = radial.backward(by_pattern, pattern, mean[columns], distance, logs, share, counts)
     for i in range(rank):
         total = 0.0
         for n in range(width):
@@ -279,13 +248,11 @@ def gradient(
     columns, rank = _sizes(spec)
     factor, mean, by_pattern = split(spec, rows, table[0])
     by_factor, by_standard, counts = split(spec, rows, sums[0])
-    dof, count, by_dof = mean[columns], 0.0, counts[0, BY_DOF]
+    count = 0.0
     unseen = np.zeros((columns, columns))  # The gaps' conditional covariance, summed over rows.
     for p in range(len(counts)):
-        own, left = counts[p, COUNT], by_pattern[p, RANK]
+        own = counts[p, radial.COUNT]
         count += own
-        if spec.options[HEAVY]:
-            by_dof += 0.5 * own * (dof * (digamma(0.5 * (dof + left)) - digamma(0.5 * dof)) - left)
         gaps, entry = int(by_pattern[p, GAPS]), table[0, int(by_pattern[p, AT]) :]
         for i in range(gaps):
             for j in range(gaps):
@@ -300,4 +267,4 @@ def gradient(
                     by_factor[i, other] -= entry_of_factor * unseen[d, other]
     _pull_factor(spec, factor, by_factor, slopes)
     if spec.options[HEAVY]:
-        slopes[-1] += by_dof
+        slopes[-1] += radial.by_log_dof(by_pattern, mean[columns], counts)

@@ -27,7 +27,16 @@ def pull(spec: Spec, phi: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> No
 
 
 def beyond_laws(spec: Spec, phi: np.ndarray, strength: float, slopes: np.ndarray) -> float:
-    return kernel.beyond_laws(wrapped(spec), phi, strength, slopes)
+    """The penalty of the narrowest node, which could otherwise shrink onto one row."""
+    at, narrowest, own = 2 * len(spec.floor), phi.copy(), np.zeros(phi.shape)
+    for k in range(len(phi)):
+        narrowest[k, at] += math.exp(phi[k, -1]) * spec.constants[0, 0]
+    value = kernel.beyond_laws(wrapped(spec), narrowest, strength, own)
+    for k in range(len(phi)):
+        for j in range(at + 1):
+            slopes[k, j] += own[k, j]
+        slopes[k, -1] += own[k, at] * (narrowest[k, at] - phi[k, at])
+    return value
 
 
 def sizes(spec: Spec, rows: Rows) -> tuple[int, int, int]:
