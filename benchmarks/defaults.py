@@ -189,7 +189,7 @@ def seeds(options):
                 (adjusted_rand_score(*pair) for pair in combinations(labels, 2)), default=np.nan
             )
             print(
-                f"{name}, K = {components}: {len(labels)} of {options.repeats} converge; {least:.2f}",
+                f"{name}, K={components}: {len(labels)}/{options.repeats} converge; {least:.2f}",
                 flush=True,
             )
 

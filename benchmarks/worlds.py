@@ -1,4 +1,4 @@
-"""Small models to calibrate on: parameters from their priors, and rows, by NumPy and SciPy alone."""
+"""Small models to calibrate on, with parameters and rows drawn by NumPy and SciPy alone."""
 
 from typing import ClassVar
 

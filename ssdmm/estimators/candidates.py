@@ -57,7 +57,8 @@ def candidates(
     if proper := [s for s in found if blueprint.stated.keys() <= set(takes[s])]:
         return proper
     nearest = min(takes.values(), key=lambda names: len(blueprint.stated.keys() - set(names)))
+    lacking = listing(sorted(blueprint.stated.keys() - set(nearest)))
     raise InputError(
-        f"This {blueprint.family} model has no {listing(sorted(blueprint.stated.keys() - set(nearest)))}"
-        f", so it cannot take a prior on that. It takes {', '.join(nearest)}."
+        f"This {blueprint.family} model has no {lacking}, so it cannot take a prior on that. It "
+        f"takes {', '.join(nearest)}."
     )

@@ -17,7 +17,7 @@ class Census:
 
     Attributes:
         rows, zeros, missing: How many rows, zero parts and missing parts there were.
-        usual, spread: Each column's mean and SD; in a composition, the geometric mean of its shares.
+        usual, spread: Each column's mean and SD; for shares, geometric and of logs.
         present, measured: By component and column, how many of its rows are not zero or blank,
             and how many are not blank.
         censored: How many parts were below a detection limit.

@@ -43,7 +43,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
     It takes the arguments of ``Mixture``, and those below. Under the default priors, a class
     gets at most one component for every ``4 * (columns + 1)`` of its rows. With formulas or
     unlabelled rows, all classes are fitted as one mixture, in which a labelled row is confined to
-    its class's components. Effects are then shared, and ``membership`` also moves the classes' odds.
+    its class's components. Effects are then shared, and ``membership`` moves the classes' odds.
 
     Parameters
     ----------
@@ -270,7 +270,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
         return Calibration.fit(scores[scored], labels[scored], table[scored].weight)
 
     def _reduce(self, densities: list[Density], table: Table, function: Any) -> np.ndarray:
-        """Apply a function of the classes' log densities ``(draw, row, class)``, by blocks of rows."""
+        """Apply a function of the classes' log densities ``(draw, row, class)``, by blocks."""
         together = len(densities) == 1
         weights = np.log(self.class_counts_ / self.class_counts_.sum()) * together
 

@@ -84,7 +84,8 @@ def _about_structure(mixture: Any) -> str:
     measure = "half of BIC" if mixture.method == "ml" else "log evidence"
     rivals = (scores.drop(chosen) - scores[chosen]).sort_values(ascending=False)
     listed = ", ".join("{}/{} {:+.1f}".format(*name, gap) for name, gap in rivals.items())
-    return f"{text}, the simplest within {MARGIN:g} nats of the best by {measure}. The others: {listed}."
+    why = f"the simplest within {MARGIN:g} nats of the best by {measure}"
+    return f"{text}, {why}. The others: {listed}."
 
 
 def _about_modes(modes: pd.DataFrame, method: str) -> str:

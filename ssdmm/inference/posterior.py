@@ -108,7 +108,7 @@ class Posterior:
         return held.sum(1)
 
     def simulate(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Predictive values and their components for these covariates; each row has its own draw."""
+        """Predictive values and their components for these covariates, each from its own draw."""
         draw, found = rng.integers(len(self), size=len(sample)), []
         with computing():
             for first in range(0, len(sample), 10_000):

@@ -1,4 +1,4 @@
-"""The models that can be built on one sample, which differ in structure and size but share priors."""
+"""The models of one sample, which differ in structure and size but share their priors."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -39,7 +39,7 @@ def without_effects(model: Model, sample: Sample, labels: np.ndarray) -> tuple[L
 def regress(
     part: Regression, family: Family, sample: Sample, labels: np.ndarray | None = None
 ) -> tuple[Linked, np.ndarray]:
-    """Ridge estimates of slopes and intercepts by backfitting, and the values less their effects."""
+    """Ridge estimates of slopes and intercepts by backfitting, and the values less those."""
 
     def means(residual: np.ndarray, index: np.ndarray, count: int) -> np.ndarray:
         totals = np.zeros((count, residual.shape[1]))

@@ -102,7 +102,7 @@ class Target:
         return other._with(other.fused._replace(family=own.family, strength=own.strength))
 
     def pointwise(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Log densities ``(draw, row)``, less ``log_measure``, and memberships ``(draw, K, row)``."""
+        """Log densities less ``log_measure``, and memberships: ``Model.memberships``."""
         return self.model.memberships(self.handle, len(self.sample), positions)
 
     def memberships(self, position: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def plot_importance(
     model: "Mixture | MixtureClassifier", most: int = 25, prob: float = 0.9, ax: Axes | None = None
 ) -> Axes:
-    """Draw ``importance()`` for the ``most`` parts likeliest to differ, with their probabilities."""
+    """Draw ``importance()`` for the ``most`` parts likeliest to differ."""
     every = model.importance(prob)
     table = every.dropna().sort_values(["probability", "size"], ascending=False)[:most]
     ax, places = axes(ax, 7, 1.4 + 0.22 * len(table)), np.arange(len(table))

@@ -122,8 +122,8 @@ RECORDS = {
     "Grouping": _value("models.design:Grouping", "name expressions levels"),
     "Priors": _value(
         "models.priors:Priors",
-        "alpha a lam weights presence rate mean precision centre covariance loading spread dof location "
-        "location_by_component membership location_sd membership_sd",
+        "alpha a lam weights presence rate mean precision centre covariance loading spread dof "
+        "location location_by_component membership location_sd membership_sd",
     ),
     "Embedding": _value("models.embedding:Embedding", "steps"),
     "Closure": _value("models.maps:Closure"),

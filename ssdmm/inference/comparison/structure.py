@@ -39,7 +39,8 @@ def choose(
 ) -> Choice:
     """Compare ``candidates``, simplest first, each at its best of so many components.
 
-    Fewer components are tried too if they ``may_shrink``. The score is Laplace's log evidence, or for maximum likelihood minus half of BIC.
+    Fewer components are tried too if they ``may_shrink``. The score is Laplace's log evidence,
+    or for maximum likelihood minus half of BIC.
     """
     if len(candidates) == 1:
         return Choice(candidates[0], {}, {})
@@ -109,13 +110,7 @@ def _compare(
     best = leader()
     for structure in [s for s in found if s != best and (found[s][1] != found[best][1]).any()]:
         attempt(structure, 0, [found[best][1]])
-    by_tails = {
-        tails: max(
-            (own[0] for s, own in found.items() if s[1:] != ("none", "light") and s.tails == tails),
-            default=np.nan,
-        )
-        for tails in ("light", "heavy")
-    }
-    if late and not by_tails["heavy"] < by_tails["light"]:
+    correlated = [s for s in found if s.correlation != "none"]
+    if late and (not correlated or max(correlated, key=lambda s: found[s][0]).tails == "heavy"):
         attempt(late[0], 0, [found[leader()][1], found[candidates[0]][1]])
     return found

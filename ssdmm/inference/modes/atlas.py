@@ -59,16 +59,9 @@ class Atlas:
         self.log_det = np.array([root.log_det for root in self.roots])
         self.log_mass = log_mass - np.logaddexp.reduce(log_mass)
         flat, (axes, log_volume) = np.array([root.flat for root in self.roots]), self._separating()
-        arrays = (
-            centres,
-            flat,
-            self.log_det,
-            axes,
-            self.log_mass - log_volume,
-            -1,
-            np.zeros(1, np.int64),
-        )
-        self.handle = Handle(Warped(*target.native, roots[0].shape, *arrays))
+        shares, recorded = (axes, self.log_mass - log_volume), np.zeros(1, np.int64)
+        charts = roots[0].shape, centres, flat, self.log_det
+        self.handle = Handle(Warped(*target.native, *charts, *shares, -1, recorded))
 
     def _separating(self) -> tuple[np.ndarray, np.ndarray]:
         """Fisher's discriminant axes between the modes, standardised for each, and their volumes.

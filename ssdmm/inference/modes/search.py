@@ -113,7 +113,8 @@ def search(
             "No start gave these rows a finite likelihood. Look for extreme or repeated values, "
             "or priors that rule the data out."
         )
-    unanimous, budget, ends = state.agreeing(reached) == len(reached), budget + state.seconds, []
+    unanimous, budget = state.agreeing(reached) == len(reached), budget + state.seconds
+    ends: list[Peak] = []
     reached.insert(0, reached.pop(reached.index(state.peaks[0])))
     for number in count(restarts):
         if unanimous or state.agreeing(ends) >= _AGREEING or state.seconds >= budget:

@@ -142,7 +142,7 @@ class Elliptical(Family):
 def by_pattern(
     mean: Any, covariance: Any, dof: Any, values: Any, present: np.ndarray, ratios: bool
 ) -> Any:
-    """PyMC's normal or Student log density of each row's present columns, or of their ``ratios``."""
+    """PyMC's normal or Student log density of the present columns, or of their ``ratios``."""
     import pymc as pm
     import pytensor.tensor as pt
 
@@ -181,7 +181,7 @@ def precision_factor(covariance: np.ndarray) -> np.ndarray:
 
 
 def dof_sd(log_dof: float, rank: int, rows: float) -> np.ndarray:
-    """The SD of the log degrees of freedom, by the information of Lange, Little and Taylor (1989)."""
+    """The SD of ``log dof``, from the information in Lange, Little and Taylor (1989)."""
     dof = np.exp(min(log_dof, 7.0))
     curvature = (special.zeta(2, dof / 2) - special.zeta(2, (dof + rank) / 2)) / 4
     each = dof**2 * curvature - dof * rank * (dof + rank + 4) / (
