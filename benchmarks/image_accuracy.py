@@ -1,9 +1,10 @@
-"""The default ``ImageClassifier`` on three diseases: texture, reduction and SSD mixtures.
+"""The default ``ImageClassifier`` on three diseases.
 
 The lungs are always found by the model, also where a data set has masks of its own.
 """
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 from sklearn.metrics import brier_score_loss, roc_auc_score
@@ -20,6 +21,7 @@ def held_out_chances(model, data, train, test, disease):
     """Return the chance of disease under the training share of each class, and under equal odds."""
     groups = None if data.groups is None else data.groups[train]
     model.fit(data.X[train], data.y[train], groups)
+    model.home_ = replace(model.home_, kind="other")  # Even a film that it would refuse is scored.
     column, chances = list(model.classes_).index(disease), []
     for prior in (None, "uniform"):
         model.classifier_.set_params(class_prior=prior)

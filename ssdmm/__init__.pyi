@@ -3,10 +3,12 @@ from . import features as features
 from . import plots as plots
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .errors import ShiftWarning as ShiftWarning
 from .estimators.classifier import MixtureClassifier as MixtureClassifier
 from .estimators.images import ImageClassifier as ImageClassifier
 from .estimators.mixture import Mixture as Mixture
 from .estimators.occlusion import occlusion_map as occlusion_map
+from .estimators.pooled_normal import PooledNormalClassifier as PooledNormalClassifier
 from .estimators.reduction import Reduction as Reduction
 from .estimators.sgs import SGSClassifier as SGSClassifier
 from .estimators.simplex import SimplexMap as SimplexMap

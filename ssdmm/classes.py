@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ssdmm.errors import InputError, listing
 
@@ -52,3 +53,21 @@ def called(scores: np.ndarray, column: int | None, threshold: float | None) -> n
         scores = scores.copy()
         scores[:, column] = np.where(scores[:, column] >= threshold, np.inf, -np.inf)
     return scores.argmax(axis=1)
+
+
+def prior_shares(
+    classes: np.ndarray, counts: np.ndarray, given: Any, name: str = "class_prior"
+) -> np.ndarray:
+    """Return the classes' shares: "uniform", a dict or a sequence, and by default their counts'."""
+    shares = counts if given is None else given
+    if isinstance(shares, str) and shares == "uniform":
+        shares = np.ones(len(classes))
+    elif isinstance(shares, dict):
+        shares = [shares.get(label, np.nan) for label in classes.tolist()]
+    prior = pd.to_numeric(np.ravel(shares), errors="coerce").astype(float)
+    if prior.shape != classes.shape or not (np.isfinite(prior) & (prior > 0)).all():
+        raise InputError(
+            f"{name} must be 'uniform', or give a number above zero for each of "
+            f"{listing(classes, 20)}; got {given!r}."
+        )
+    return prior / prior.sum()

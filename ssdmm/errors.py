@@ -11,6 +11,10 @@ class ConvergenceWarning(UserWarning):
     """A fit that should not be trusted yet; the message says what to try."""
 
 
+class ShiftWarning(UserWarning):
+    """Images that differ from those a model was fitted to, as another hospital's would."""
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     """Join items for a message, counting those past the first ``most``."""
     names = [str(item) for item in items]

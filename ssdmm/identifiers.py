@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ssdmm.errors import InputError
+
 
 def id_key(text: str) -> str:
     """Return what the spellings of one id share: P01 is p01, and 7.0 is 7."""
@@ -21,3 +23,12 @@ def id_codes(ids: ArrayLike) -> np.ndarray:
         return codes
     same = pd.factorize(np.array([id_key(str(name)) for name in spellings], object))[0]
     return np.append(same, -1)[codes]
+
+
+def unit_codes(ids: ArrayLike | None, count: int, kind: str) -> np.ndarray:
+    """Number the patients or sites of ``count`` rows from 0. A row with none stands alone."""
+    if ids is None:
+        return np.arange(count)
+    if len(codes := id_codes(ids)) != count:
+        raise InputError(f"There are {len(codes)} {kind}s for {count} rows. Give one for each row.")
+    return np.unique(np.where(codes < 0, -1 - np.arange(count), codes), return_inverse=True)[1]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ssdmm.cli import benchmark, demo, features, fit, impute, predict
+from ssdmm.cli import adapt, benchmark, demo, features, fit, impute, predict
 from ssdmm.cli.messages import say
 from ssdmm.errors import InputError
 
@@ -23,6 +23,7 @@ for command in (
     fit.fit,
     predict.predict,
     impute.impute,
+    adapt.adapt,
     benchmark.benchmark,
 ):
     app.command()(command)

@@ -66,6 +66,7 @@ def benchmark(
     features: options.Features = None,
     lungs: options.Lungs = None,
     masks: options.Masks = None,
+    mask_label: options.MaskLabel = None,
     components: options.Components = None,
     embed: options.Embed = None,
     counts: options.Counts = None,
@@ -137,12 +138,19 @@ def benchmark(
         options.refuse("No model here has a network", **training)
     extractor = None
     if dataset.kind == "table":
-        options.refuse(f"{dataset.source} is a table of numbers", features=features, lungs=lungs)
+        options.refuse(
+            f"{dataset.source} is a table of numbers",
+            features=features,
+            lungs=lungs,
+            mask_label=mask_label,
+        )
     else:
         extractor = building.feature_extractor(
             features, lungs, jobs=jobs, seed=seed, **(training if backbone else {})
         )
-        dataset = building.settle_masks(dataset, extractor, folder=masks, lungs=lungs)
+        dataset = building.settle_masks(
+            dataset, extractor, folder=masks, lungs=lungs, label=mask_label
+        )
         if tested:
             tested = building.settle_masks(tested, extractor, folder=masks, lungs=lungs)
     sampling = options.given(method=method, draws=draws, tune=tune, chains=chains)

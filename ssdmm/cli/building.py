@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from ssdmm.cli.messages import say
 from ssdmm.cli.options import given, is_composition, refuse
-from ssdmm.errors import InputError
+from ssdmm.errors import InputError, listing
 
 if TYPE_CHECKING:
     from ssdmm.data.observations import Observations
 
-_TEXTURE_SETS = {"glcm": "default", "default": "default", "paper": "paper"}
+_TEXTURE_SETS = {"glcm": "default"} | {n: n for n in ("default", "paper", "structure", "all")}
 
 
 def split_features(features: str | None) -> tuple[str | None, str | None]:
@@ -85,6 +85,32 @@ def mixtures(data: "Observations", settings: dict[str, Any], reduce: bool, **dec
     return make_pipeline(ssdmm.Reduction(), model)
 
 
+def pooled_classifier(data: "Observations", seed: int, **decision: Any) -> Any:
+    """Return the default classifier of images' features."""
+    import ssdmm
+
+    classes = sorted(set(() if data.y is None else data.y.tolist()))
+    return ssdmm.PooledNormalClassifier(random_state=seed, **decision_settings(classes, **decision))
+
+
+def chosen_covariates(data: "Observations", names: str | None) -> Any:
+    """Return the columns of a manifest that ``--covariates`` names."""
+    from ssdmm.data.names import fold
+
+    if names is None:
+        return None
+    columns = {
+        fold(column): column for column in (() if data.covariates is None else data.covariates)
+    }
+    wanted = [name.strip() for name in names.split(",")]
+    if data.covariates is None or any(fold(name) not in columns for name in wanted):
+        raise InputError(
+            f"--covariates must name columns of a manifest or of --metadata that have no other "
+            f"role. {data.source} has {listing(columns.values(), 20) or 'none'}, not {names}."
+        )
+    return data.covariates[list(dict.fromkeys(columns[fold(name)] for name in wanted))]
+
+
 def change_decision(
     model: Any, class_prior: str | None, threshold: float | None, positive: str | None
 ) -> None:
@@ -125,26 +151,30 @@ def first_step(model: Any) -> Any:
 
 def texture_of(model: Any) -> Any:
     """Return the texture features inside a model or an extractor, or None."""
-    from ssdmm.features import TextureFeatures
+    from ssdmm.estimators.images import texture_in
 
-    extractor = getattr(model, "features_", None) or getattr(model, "features", model)
-    texture = getattr(extractor, "texture", extractor)
-    return texture if isinstance(texture, TextureFeatures) else None
+    return texture_in(getattr(model, "features_", None) or getattr(model, "features", model))
 
 
 def settle_masks(
-    data: "Observations", model: Any, *, folder: Any, lungs: str | None
+    data: "Observations", model: Any, *, folder: Any, lungs: str | None, label: str | None = None
 ) -> "Observations":
     """Keep a manifest's masks unless ``--lungs`` was chosen or the model has no use for them."""
     texture = texture_of(model)
     if texture is None:
         refuse("A network sees the whole image", masks=folder)
     if data.masks is None:
+        refuse(f"There are no masks for {data.source}", mask_label=label)
         return data
     whole = texture is None or (texture.lungs == "none" and not getattr(model, "own_masks_", False))
     if folder is None and (lungs or whole):
+        refuse("The masks are not used", mask_label=label)
         say(f"Not using the masks that {data.source} lists.")
         return dataclasses.replace(data, masks=None)
+    if label is not None:
+        if not all(part.strip().isdecimal() for part in label.split(",")):
+            raise InputError(f"Write --mask-label as whole numbers, like 1 or 1,2, not {label}.")
+        texture.set_params(mask_label=[int(part) for part in label.split(",")])
     say(f"Measuring inside your own masks, from {folder or data.source}.")
     return data
 
@@ -162,10 +192,15 @@ def decision_settings(
         positive = positive_class(classes, positive)
     if threshold is not None and positive is not None:
         say(f"Calling {positive} from a probability of {threshold:g} up.")
-    return given(class_prior=_shares(classes, class_prior), threshold=threshold, positive=positive)
+    return given(
+        class_prior=parse_shares(classes, class_prior, "--class-prior"),
+        threshold=threshold,
+        positive=positive,
+    )
 
 
-def _shares(classes: Any, text: str | None) -> dict[Any, float] | str | None:
+def parse_shares(classes: Any, text: str | None, option: str) -> dict[Any, float] | str | None:
+    """Return the classes' shares from an option's text, such as A=0.9,B=0.1."""
     if text is None or text == "uniform":
         return text
     by_name = {str(name): name for name in classes}
@@ -174,4 +209,4 @@ def _shares(classes: Any, text: str | None) -> dict[Any, float] | str | None:
         return {by_name[name.strip()]: float(share) for name, share in pairs}
     except (KeyError, ValueError):
         example = ",".join(f"{name}={1 / len(by_name):.2g}" for name in by_name)
-        raise InputError(f"Write --class-prior as uniform or like {example}, not {text}.") from None
+        raise InputError(f"Write {option} as uniform or like {example}, not {text}.") from None

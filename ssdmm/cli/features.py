@@ -21,6 +21,7 @@ def features(
     ] = None,
     lungs: options.Lungs = None,
     masks: options.Masks = None,
+    mask_label: options.MaskLabel = None,
     overlays: options.Overlays = None,
     label: options.Label = None,
     group: options.Group = None,
@@ -59,7 +60,7 @@ def features(
         model = building.load_model(like, jobs)
         if (extractor := getattr(model, "features_", None)) is None:
             raise InputError(f"{like} is not a mixture fitted to images, so it has no features.")
-    dataset = building.settle_masks(dataset, model, folder=masks, lungs=lungs)
+    dataset = building.settle_masks(dataset, model, folder=masks, lungs=lungs, label=mask_label)
     outputs.check_table(out, dataset, like, metadata)
     outputs.check_overlays(overlays, dataset, model)
     with evaluation.workers(scheduler, jobs):

@@ -62,6 +62,11 @@ def fit(
     features: options.Features = None,
     lungs: options.Lungs = None,
     masks: options.Masks = None,
+    mask_label: options.MaskLabel = None,
+    covariates: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Columns, such as age and sex, that join the images' features."),
+    ] = None,
     overlays: options.Overlays = None,
     fine_tune: options.FineTune = False,
     epochs: options.Epochs = None,
@@ -91,6 +96,7 @@ def fit(
     import ssdmm
     from ssdmm import evaluation
     from ssdmm.cli import building, labels, outputs, regression, units
+    from ssdmm.estimators.images import default_features
     from ssdmm.estimators.predictions import final_model
 
     named = regression.named_columns(formulas, label)
@@ -126,9 +132,19 @@ def fit(
     if dataset.kind == "table":
         network = None if model == "mixture" else model
         imaging = given(model=network, features=features, lungs=lungs, overlays=overlays)
+        imaging |= given(mask_label=mask_label, covariates=covariates)
         refuse(f"{data} is a table of numbers, not images", **imaging, **training)
         estimator = building.mixtures(dataset, settings, reduce, **decision)
+    elif model == "mixture" and not mixture and count is None and reduce:
+        # The structure features are made for a pair of lungs.
+        features = features or ("glcm" if lungs == "none" else default_features(len(dataset)))
+        estimator = ssdmm.ImageClassifier(
+            building.feature_extractor(features, lungs, jobs=jobs, seed=seed, **training),
+            building.pooled_classifier(dataset, seed, **decision),
+        )
+        dataset.covariates = building.chosen_covariates(whole.training(), covariates)
     elif model == "mixture":
+        refuse("Only the default classifier takes them", covariates=covariates)
         if options.is_composition(embed or "whiten"):
             raise InputError("Image features are no composition. Use --embed whiten or minmax.")
         estimator = ssdmm.ImageClassifier(
@@ -140,12 +156,15 @@ def fit(
         refuse(
             f"{model} is not a mixture", **mixture, components=components, class_prior=class_prior
         )
+        refuse(f"{model} sees only the image", covariates=covariates)
         estimator = building.network_classifier(model, features, lungs, seed=seed, **training)
         estimator.set_params(
             **building.decision_settings(np.unique(np.asarray(dataset.y)).tolist(), **decision)
         )
     if dataset.kind == "images":
-        dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=lungs)
+        dataset = building.settle_masks(
+            dataset, estimator, folder=masks, lungs=lungs, label=mask_label
+        )
         outputs.check_overlays(overlays, dataset, estimator)
 
     labels.allow_unlabelled(estimator, dataset, unlabelled)
@@ -222,7 +241,12 @@ def _fit(estimator: Any, data: "Observations", copies: bool, composition: bool) 
     with warnings.catch_warnings():  # The command names these images itself, in full.
         warnings.simplefilter("ignore", SkippedImagesWarning)
         warnings.simplefilter("ignore", MaskWarning)
-        known = fit_arguments(estimator, groups=groups, masks=data.masks)
+        known = fit_arguments(
+            estimator,
+            groups=groups,
+            masks=data.masks,
+            sites=data.sites if data.kind == "images" else None,
+        )
         estimator.fit(data.X, data.y, **known, **weighting)
     return groups
 

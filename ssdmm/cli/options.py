@@ -122,8 +122,8 @@ Features = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="glcm, paper (its nine), a BACKBONE from the model hub or a folder, or "
-        "glcm+BACKBONE.  [default: glcm]",
+        help="glcm, structure, all (both), paper (its nine), a BACKBONE from the model hub or a "
+        "folder, or glcm+BACKBONE.  [default: glcm; in fit, structure or all]",
     ),
 ]
 Lungs = Annotated[
@@ -133,6 +133,10 @@ Lungs = Annotated[
 Masks = Annotated[
     Path | None,
     Option(metavar="FOLDER", help="Your own lung masks, named like the images."),
+]
+MaskLabel = Annotated[
+    str | None,
+    Option(metavar="N|N,M", help="The labels that are the lungs, in masks that outline more."),
 ]
 Overlays = Annotated[
     Path | None,

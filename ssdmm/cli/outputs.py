@@ -109,8 +109,10 @@ def write_occlusion(
     from ssdmm.plots import plot_occlusion
 
     jobs = _pictures(data, skipped, folder, "occlusion")
-    for path, image, mask in progress_bar(jobs, "Mapping regions"):
-        save_plot(plot_occlusion(occlusion_map(model, image, mask=mask)), path)
+    rows = (at for at in range(len(data)) if at not in skipped)
+    for at, (path, image, mask) in zip(rows, progress_bar(jobs, "Mapping regions"), strict=True):
+        known = None if data.covariates is None else data.covariates.iloc[[at]]
+        save_plot(plot_occlusion(occlusion_map(model, image, mask=mask, covariates=known)), path)
     show(f"Drew {len(jobs)} occlusion maps in {folder}.")
 
 

@@ -43,10 +43,11 @@ def predict(
         Path | None, Option(metavar="FILE", help="Also write one pooled prediction a patient.")
     ] = None,
     masks: options.Masks = None,
+    mask_label: options.MaskLabel = None,
     overlays: options.Overlays = None,
     occlusion: Annotated[
         Path | None,
-        Option(metavar="FOLDER", help="Also map the regions that drive each decision (slow)."),
+        Option(metavar="FOLDER", help="Also map the regions that drive each decision."),
     ] = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -98,12 +99,21 @@ def predict(
 
     with evaluation.workers(scheduler, jobs):
         if takes_images:
-            dataset = building.settle_masks(dataset, estimator, folder=masks, lungs=None)
+            dataset = building.settle_masks(
+                dataset, estimator, folder=masks, lungs=None, label=mask_label
+            )
             outputs.check_overlays(overlays, dataset, estimator)
             outputs.check_picture_folder(occlusion, dataset)
-            table = estimator.predict_table(dataset.X, dataset.masks)
+            table = estimator.predict_table(
+                dataset.X, dataset.masks, **options.given(covariates=dataset.covariates)
+            )
         else:
-            options.refuse(f"{data} is a table of numbers", overlays=overlays, occlusion=occlusion)
+            options.refuse(
+                f"{data} is a table of numbers",
+                overlays=overlays,
+                occlusion=occlusion,
+                mask_label=mask_label,
+            )
             table = _predict_rows(estimator, dataset, named=fitted_names is not None)
         if by_patient:
             _write_patients(estimator, dataset, table, by_patient)
@@ -156,7 +166,9 @@ def _summarise(estimator: Any, data: "Observations", table: "pd.DataFrame") -> N
     labelled = table["label"].notna().to_numpy()
     prefix = "" if hasattr(estimator, "classes_") else "component "
     show(f"Predicted {counted(prefix + table['label'][labelled].astype(str))}.")
-    if "novelty" in table and (novel := (table["novelty"] > 0.99).sum()):
+    if "shifted" in table and table["shifted"].any():
+        show("The images differ from the model's own site, so the probabilities are tempered.")
+    elif "novelty" in table and (novel := (table["novelty"] > 0.99).sum()):
         say(f"{novel} of {labelled.sum()} have a novelty above 0.99; about 1% is usual.")
     if not getattr(final_model(estimator), "converged_", True):
         say("Warning: this model's fit did not converge. Print the loaded model to see why.")

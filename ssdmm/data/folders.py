@@ -15,6 +15,7 @@ IMAGE_SUFFIXES = {
     *(".dcm", ".dicom", ".dic", ".ima"),
 }
 MASK_FOLDERS = {"mask", "masks"}
+_VOLUME_SUFFIX = re.compile(r"\.(nii(\.gz)?|(seg\.)?nrrd)$", re.IGNORECASE)
 _SYSTEM = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("thumbs.db", "desktop.ini", "icon\r", "dicomdir", "readme", "license", "licence", "version"),
@@ -97,8 +98,10 @@ def match_masks(images: Iterable[Path], source: Path, folder: Path) -> list[Path
     if not folder.is_dir():
         raise InputError(f"There is no folder of masks at {folder}.")
     by_name = defaultdict(list)
-    for mask in filter(may_be_image, list_files(folder)):
-        by_name[_caseless(mask.stem).removesuffix("_mask")].append(mask)
+    for mask in list_files(folder):
+        stem, is_volume = _VOLUME_SUFFIX.subn("", mask.name)
+        if is_volume or may_be_image(mask):
+            by_name[_caseless(stem if is_volume else mask.stem).removesuffix("_mask")].append(mask)
     images = list(images)
     masks, lacking = [], []
     for image in images:

@@ -1,19 +1,28 @@
 """Maps of the regions that drive a decision, for any classifier of images."""
 
-from dataclasses import dataclass
+import copy
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from ssdmm.errors import InputError, listing
-from ssdmm.features.own_masks import check_label, read_mask
+from ssdmm.errors import InputError, ShiftWarning, listing
+from ssdmm.estimators.images import texture_in
+from ssdmm.estimators.row_covariates import as_frame
+from ssdmm.features.lungs import MaskWarning, learned_lungs
+from ssdmm.features.opacities import opacities
+from ssdmm.features.own_masks import read_mask
 from ssdmm.features.readers import read_film
 from ssdmm.features.resampling import resize
-from ssdmm.features.sources import Picture, Source
+from ssdmm.features.sources import Picture, Source, Unusable
+from ssdmm.features.views import other_view
 
 LONGEST_SIDE = 512
 MOST_STEPS = 64
+_FAINT = 0.05  # of the densest opacity: where one ends and the next begins
 
 
 @dataclass(frozen=True)
@@ -34,58 +43,97 @@ def occlusion_map(
     window: float = 0.2,
     steps: int = 10,
     mask: Source | None = None,
+    covariates: Any = None,
 ) -> Occlusion:
-    """Hide each of ``steps`` x ``steps`` windows in turn, and see how the decision changes.
+    """Hide each part of an image in turn, and see how the decision changes.
 
     ``model`` is a fitted ``SGSClassifier`` or ``ImageClassifier``, and ``label`` by default its
-    prediction. ``window`` is a share of the image's sides. A window fades into a heavy blur, which
-    removes its detail without adding an edge that a texture feature would measure. The lungs, or
-    your own ``mask``, are held fixed. Images are first reduced to at most 512 pixels a side.
+    prediction. In a frontal chest film, the parts are the opacities of the lungs. Each is cleared
+    while its ribs and vessels stay, so clear lung is evidence of nothing. In any other image, they
+    are ``steps`` x ``steps`` windows, each ``window`` of the image's sides, which are blurred. The
+    lungs, or your own ``mask``, are held fixed. ``covariates`` is the image's one row of them.
+    Images are first reduced to at most 512 pixels a side.
     """
     if not (0 < window <= 1 and 1 / window <= steps <= MOST_STEPS):
         raise InputError(
             f"window must be a share of the image's side, and steps from 1 / window to "
             f"{MOST_STEPS} so that the windows cover the image; got {window} and {steps}."
         )
-    film = read_film(image)
-    pixels = film.pixels
-    if (shrink := LONGEST_SIDE / max(pixels.shape)) < 1:
-        pixels = resize(pixels, tuple(max(8, round(side * shrink)) for side in pixels.shape))
-    lungs = _fixed_mask(model, film._replace(pixels=pixels), mask)
-
-    def probabilities(images: list[np.ndarray]) -> np.ndarray:
-        fixed = {} if lungs is None else {"masks": [lungs] * len(images)}
-        return model.predict_proba(images, **fixed)
-
-    whole, classes = probabilities([pixels])[0], model.classes_.tolist()
+    classes, film = model.classes_.tolist(), read_film(image)
     if label is not None and label not in classes:
         raise InputError(f"There is no class {label!r}; choose from {listing(classes, 20)}.")
+    if (shrink := LONGEST_SIDE / max(film.pixels.shape)) < 1:
+        shape = tuple(max(8, round(side * shrink)) for side in film.pixels.shape)
+        film = film._replace(pixels=resize(film.pixels, shape))
+    pixels, lungs = film.pixels, learned_lungs(film.pixels)
+    view, kind = other_view(film, lungs), getattr(getattr(model, "home_", None), "kind", "other")
+    if view and (kind == "films" or (kind == "film-like" and film.view)):
+        raise Unusable(f"not a frontal chest X-ray: {view}", image)
+    probe = _Probe(model, film, mask, covariates)
+    whole = probe([pixels])[0]
     column = int(whole.argmax()) if label is None else classes.index(label)
-    blur = ndimage.gaussian_filter(pixels, [window * side / 2 for side in pixels.shape]) - pixels
-    rows, columns = (_windows(side, window, steps) for side in pixels.shape)
-    hidden = [probabilities([pixels + np.outer(r, c) * blur for c in columns]) for r in rows]
-    fall = _log_odds(whole, column) - _log_odds(np.array(hidden), column)
-    evidence = (rows / rows.sum(axis=0)).T @ fall @ (columns / columns.sum(axis=0))
+
+    def falls(images: list[np.ndarray]) -> np.ndarray:
+        return _log_odds(whole, column) - _log_odds(probe(images), column)
+
+    if probe.sees_lungs and lungs.mask.any() and (not view or kind == "film-like"):
+        upright = (np.rot90(layer, lungs.turns) for layer in (pixels, lungs.mask))
+        evidence = _by_opacity(pixels, np.rot90(opacities(*upright), -lungs.turns), falls)
+    else:
+        evidence = _by_window(pixels, window, steps, falls)
     return Occlusion(pixels, evidence, classes[column], float(whole[column]))
 
 
-def _fixed_mask(model: Any, film: Picture, mask: Source | None) -> np.ndarray | None:
-    """Return the mask to measure every occluded copy in, where the model uses one."""
-    features = getattr(model, "features_", None)
-    texture: Any = getattr(features, "texture", features)
-    if not hasattr(texture, "region"):
+def _by_opacity(pixels: np.ndarray, excess: np.ndarray, falls: Callable) -> np.ndarray:
+    """Clear each opacity whole, since half of one would be a stranger sight than either."""
+    regions, count = ndimage.label(excess > _FAINT * max(excess.max(), 1e-6))
+    evidence = np.zeros(pixels.shape)
+    for region in range(1, count + 1):
+        opacity = excess * (regions == region)
+        evidence += falls([pixels - opacity])[0] * opacity / opacity.max()
+    return evidence
+
+
+def _by_window(pixels: np.ndarray, window: float, steps: int, falls: Callable) -> np.ndarray:
+    """A heavy blur removes a window's detail without adding an edge."""
+    blur = ndimage.gaussian_filter(pixels, [window * side / 2 for side in pixels.shape]) - pixels
+    rows, columns = (_windows(side, window, steps) for side in pixels.shape)
+    fall = np.array([falls([pixels + np.outer(r, c) * blur for c in columns]) for r in rows])
+    return (rows / rows.sum(axis=0)).T @ fall @ (columns / columns.sum(axis=0))
+
+
+class _Probe:
+    """A model's probabilities for altered copies of one film, each measured in the same mask."""
+
+    def __init__(self, model: Any, film: Picture, mask: Source | None, covariates: Any) -> None:
+        self.model, self.covariates = copy.copy(model), covariates
+        self.mask: np.ndarray | None = None
+        self.turns, self.sees_lungs = 0, True
+        if (home := getattr(model, "home_", None)) is not None:
+            self.model.home_ = replace(home, kind="other")  # The film has been judged already.
+        if texture_in(getattr(model, "features_", None)) is None:
+            if mask is not None:
+                raise InputError("This model sees the whole image. Leave the mask out.")
+            return
+        self.model.features_ = copy.deepcopy(model.features_)
+        texture: Any = texture_in(self.model.features_)
+        self.sees_lungs = texture.lungs != "outside"
         if mask is not None:
-            raise InputError("This model sees the whole image. Leave the mask out.")
-        return None
-    if mask is not None:
-        sides = read_mask(mask, film.pixels.shape, texture.mask_label, aspect=film.aspect)
-        labels = check_label(texture.mask_label) or [1, 2]
-        return np.array([0, labels[0], labels[-1]])[sides]
-    if model.own_masks_ or texture.lungs == "none":
-        return None
-    region = texture.region(film).mask
-    # A given mask stands for the lungs, and "outside" turns it over.
-    return region == 0 if texture.lungs == "outside" else region
+            self.mask = read_mask(mask, film.pixels.shape, texture.mask_label, aspect=film.aspect)
+        elif not model.own_masks_ and texture.lungs != "none":
+            region, _, self.turns, _ = texture.region(film)
+            # A given mask stands for the lungs, and "outside" turns it over.
+            self.mask = np.rot90(region if self.sees_lungs else region == 0, self.turns)
+        texture.set_params(mask_label=None, cache=False, progress=False)
+
+    def __call__(self, images: list[np.ndarray]) -> np.ndarray:
+        known: dict[str, Any] = {} if self.mask is None else {"masks": [self.mask] * len(images)}
+        if self.covariates is not None:
+            known["covariates"] = as_frame(self.covariates, 1).iloc[[0] * len(images)]
+        with warnings.catch_warnings():  # Copies of one film are no batch to judge.
+            warnings.simplefilter("ignore", ShiftWarning)
+            warnings.simplefilter("ignore", MaskWarning)
+            return self.model.predict_proba([np.rot90(a, self.turns) for a in images], **known)
 
 
 def _windows(side: int, window: float, steps: int) -> np.ndarray:

@@ -1,17 +1,28 @@
 """Everything that a fitted model says about some rows, as one table."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from ssdmm.estimators.checks import interval_ends
 from ssdmm.estimators.routing import apply
+
+if TYPE_CHECKING:
+    from ssdmm.features.extraction import Extraction
 
 
 def final_model(model: Any) -> Any:
     """Return the estimator that decides, at the end of any pipeline or image classifier."""
     inner = model[-1] if isinstance(model, Pipeline) else getattr(model, "classifier_", None)
     return model if inner is None else final_model(inner)
+
+
+def interval(draws: np.ndarray, estimate: np.ndarray, prob: float) -> np.ndarray:
+    """Return the lower and upper quantiles over the first axis, widened to hold the estimate."""
+    lower, upper = np.quantile(draws, interval_ends(prob), axis=0)
+    return np.stack([np.minimum(lower, estimate), np.maximum(upper, estimate)])
 
 
 def prediction_table(model: Any, X: Any, prob: float = 0.9, **known: Any) -> pd.DataFrame:
@@ -34,3 +45,12 @@ def prediction_table(model: Any, X: Any, prob: float = 0.9, **known: Any) -> pd.
     if hasattr(model, "novelty"):
         columns["novelty"] = apply(model, "novelty", X, **known)
     return pd.DataFrame(columns, index=getattr(X, "index", None))
+
+
+def with_every_row(predictions: pd.DataFrame, found: "Extraction") -> pd.DataFrame:
+    """Give skipped images their empty rows among predictions indexed by position."""
+    rows = range(len(predictions) + len(found.skipped))
+    table = predictions.astype({"label": object}).reindex(rows)
+    table["skipped"] = [found.skipped.get(at, "") for at in rows]
+    table["flagged"] = [found.flagged.get(at, "") for at in rows]
+    return table

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,21 +10,26 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from ssdmm.classes import called, threshold_column
 from ssdmm.errors import InputError
-from ssdmm.estimators.images import report_skipped, with_every_row
+from ssdmm.estimators.images import report_skipped
+from ssdmm.estimators.pooled_normal import BLOCK, fresh_rows
+from ssdmm.estimators.reference import Reference
 from ssdmm.estimators.sgs_svm import check_settings, fit_machine
+from ssdmm.estimators.sites import Home, SiteAware
 from ssdmm.features.extraction import Extraction
 from ssdmm.features.networks.augmentation import Augmentation
 from ssdmm.features.networks.base import SQUEEZENET, NetworkEstimator
 from ssdmm.features.sources import Source, as_sources
+from ssdmm.features.views import kind_of
 from ssdmm.files import PathLike
 from ssdmm.storage import Saveable
 
 
-class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
+class SGSClassifier(SiteAware, ClassifierMixin, NetworkEstimator, Saveable):
     """Classify images, given as paths or arrays, with an SVM on a network's features.
 
     Needs the torch extra.
@@ -121,18 +127,32 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
         self.flagged_: dict[int, str] = {}
         self.machine_ = fit_machine(data, self.kernel, self.width, self.C, seed)
         self.classes_, self._training = data.classes, (data, seed)
+        fresh, sites = fresh_rows(data.held_out, data.labels), np.zeros(len(data.rows), int)
+        self.adaptation_, self.home_ = (
+            None,
+            Home(
+                Reference.fit(data.features, data.labels, data.groups, sites, fresh),
+                self.machine_.separation,
+                np.bincount(data.labels) / len(data.labels),
+                kind_of(images, data.rows),
+            ),
+        )
         return self
 
     def with_kernel(self, kernel: str, width: str | float | None = None) -> Self:
         """Return a fitted copy with another kernel or width, which shares this trained network."""
         check_is_fitted(self, "machine_")
-        if not hasattr(self, "_training"):
+        if self.home_ is None or not hasattr(self, "_training"):
             raise InputError("A saved model keeps no training features. Fit it again first.")
         other = copy.copy(self)
         other.kernel, other.width = kernel, self.width if width is None else width
         check_settings(other.kernel, other.width, other.C)
         data, seed = self._training
         other.machine_ = fit_machine(data, other.kernel, other.width, other.C, seed)
+        other.adaptation_, other.home_ = (
+            None,
+            replace(self.home_, separation=other.machine_.separation),
+        )
         return other
 
     def predict(self, images: Iterable[Source]) -> np.ndarray:
@@ -145,30 +165,46 @@ class SGSClassifier(ClassifierMixin, NetworkEstimator, Saveable):
         return self.classes_[called(probabilities, column, self.threshold)]
 
     def predict_proba(self, images: Iterable[Source]) -> np.ndarray:
-        """Return each image's calibrated class probabilities, in the order of ``classes_``."""
-        return softmax(self._logits(images), axis=1)
+        """Return each image's calibrated class probabilities, in the order of ``classes_``.
+
+        If the images are unlike the training images, there is a ``ShiftWarning``.
+        """
+        return self._row_chances(self._whole_batch(images, None, None))
 
     def decision_function(self, images: Iterable[Source]) -> np.ndarray:
         """Return the log odds of the second class or, with more classes, a score for each."""
-        logits = self._logits(images)
+        batch = self._whole_batch(images, None, None)
+        if self.adaptation_ is None:
+            logits = self._logits(batch.found.table)
+        else:
+            logits = np.log(self._row_chances(batch).clip(np.finfo(float).tiny))
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
-    def predict_table(self, images: Iterable[Source], masks: None = None) -> pd.DataFrame:
-        """Return ``label``, ``p_<class>`` and the reason if ``skipped``, for every image."""
+    def predict_table(
+        self, images: Iterable[Source], masks: None = None, prob: float = 0.9
+    ) -> pd.DataFrame:
+        """Return ``label``, ``p_<class>``, ``shifted`` and any reason ``skipped``, for every image.
+
+        The batch is judged as by ``ImageClassifier``. The SVM has no posterior, so there are
+        intervals only at another site, and they carry the doubt about that site alone.
+        """
+        return self._judged_table(self._batch(images, masks, None), prob)
+
+    def _measure(self, images: list, masks: Iterable | None) -> Extraction:
         if masks is not None:
             raise InputError(f"{self.name} sees the whole image. Leave the masks out.")
-        found = self._scores(as_sources(images))
-        logits = found.table.to_numpy()
-        table = pd.DataFrame(
-            softmax(logits, axis=1), found.table.index, [f"p_{name}" for name in self.classes_]
-        )
-        table.insert(0, "label", self.decide(table.to_numpy()))
-        return with_every_row(table, found.skipped, found.flagged)
-
-    def _scores(self, images: list) -> Extraction:
         check_is_fitted(self, "machine_")
-        return self._extract(images, self.machine_.logits, len(self.classes_))
+        return self._extract(images, np.asarray, len(self.machine_.centre))
 
-    def _logits(self, images: Iterable[Source]) -> np.ndarray:
-        images = as_sources(images)
-        return self._scores(images).complete(images).to_numpy()
+    def _logits(self, features: pd.DataFrame) -> np.ndarray:
+        blocks = (features.to_numpy()[rows] for rows in gen_batches(len(features), BLOCK))
+        return np.vstack([self.machine_.logits(block) for block in blocks])
+
+    def _chances(self, features: pd.DataFrame, covariates: Any) -> np.ndarray:
+        return softmax(self._logits(features), axis=1)
+
+    def _home_table(self, features: pd.DataFrame, covariates: Any, prob: float) -> pd.DataFrame:
+        chances = self._chances(features, covariates)
+        table = pd.DataFrame(chances, features.index, [f"p_{name}" for name in self.classes_])
+        table.insert(0, "label", self.decide(chances))
+        return table

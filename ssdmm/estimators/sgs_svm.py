@@ -9,6 +9,8 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.svm import SVC
 
 from ssdmm.errors import InputError
+from ssdmm.estimators.discriminant import contrasts
+from ssdmm.estimators.site_effect import Separation
 from ssdmm.features.networks.base import TrainingSet
 from ssdmm.folds import inner_folds
 
@@ -33,6 +35,7 @@ class KernelMachine:
     intercepts: np.ndarray
     slope: float
     offsets: np.ndarray
+    separation: Separation | None = None  # of the held-out rows, if they hold every class
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         """Return calibrated log probabilities by row and class, up to a constant in each row."""
@@ -103,8 +106,20 @@ def fit_machine(
         loss, slope, offsets = _calibrate(
             np.vstack(decisions), labels[held], len(np.unique(data.groups[held])), prior
         )
+        odds = (slope * np.vstack(decisions) + offsets) @ contrasts(len(prior))
+        every = len(np.unique(labels[held])) == len(prior)
+        separation = Separation.of(odds, labels[held]) if every else None
         return loss, KernelMachine(
-            kernel, sigma, centre, span, x[support], coefficients, intercepts, slope, offsets
+            kernel,
+            sigma,
+            centre,
+            span,
+            x[support],
+            coefficients,
+            intercepts,
+            slope,
+            offsets,
+            separation,
         )
 
     sample = x[np.random.default_rng(seed).permutation(len(x))[:MATRIX_ROWS]]

@@ -1,6 +1,7 @@
 """Texture features for many images: in parallel, cached, and past any bad files."""
 
 import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from ssdmm.errors import InputError, listing
 from ssdmm.features import unet
+from ssdmm.features.acquisition import reacquired
 from ssdmm.features.cache import Arrays, cached, content_key
 from ssdmm.features.lungs import Lungs, MaskWarning, find_lungs
 from ssdmm.features.masks import mask_problem, split_sides, whole_image
@@ -22,12 +24,16 @@ from ssdmm.features.own_masks import Label, check_label, check_upright, read_mas
 from ssdmm.features.readers import REVISION, read_film
 from ssdmm.features.sources import Picture, Source, Unusable, as_sources, name_of
 from ssdmm.features.texture import glcm_features, named_set
+from ssdmm.features.views import other_view
 from ssdmm.features.volumes import is_volume
 from ssdmm.progress import progress_bar
 from ssdmm.tasks import delayed
 
 LUNG_MODES = ("learned", "threshold", "none", "outside")
 _BATCH = 16
+_CHANGED, _CHANGES = 120, 2  # images, and copies of each; twice as many steadied no more labels
+
+type _Row = tuple[np.ndarray | None, str, str]  # values, any problem, and any other view
 
 
 @dataclass
@@ -35,12 +41,14 @@ class Extraction:
     """Features of the usable images, indexed by position, and what went wrong with others.
 
     ``skipped`` gives the reason for each position with no row. ``flagged`` does the same for rows
-    that were measured inside an implausible mask.
+    that were measured inside an implausible mask, and ``other_views`` for those that are not
+    frontal chest X-rays; it is None where the lung model did not look.
     """
 
     table: pd.DataFrame
     skipped: dict[int, str]
     flagged: dict[int, str]
+    other_views: dict[int, str] | None = None
 
     def complete(self, images: Sequence[Source]) -> pd.DataFrame:
         """Return the table, raising for any skipped image and warning of flagged ones."""
@@ -48,6 +56,14 @@ class Extraction:
             raise InputError(f"Some images cannot be used: {describe(self.skipped, images)}.")
         self.warn(images)
         return self.table
+
+    def without(self, reasons: dict[int, str]) -> "Extraction":
+        """Return the extraction with some more images skipped."""
+        if not reasons:
+            return self
+        flagged = {at: problem for at, problem in self.flagged.items() if at not in reasons}
+        skipped = dict(sorted((self.skipped | reasons).items()))
+        return Extraction(self.table.drop(index=list(reasons)), skipped, flagged, {})
 
     def warn(self, images: Sequence[Source]) -> None:
         """Warn of implausible masks."""
@@ -62,11 +78,11 @@ def describe(reasons: dict[int, str], images: Sequence[Source]) -> str:
 
 
 class TextureFeatures(TransformerMixin, BaseEstimator):
-    """Turn paths or arrays into co-occurrence features of the lungs. There is nothing to fit.
+    """Turn paths or arrays into texture features of the lungs. There is nothing to fit.
 
     Parameters
     ----------
-    feature_set : "default" or "paper"
+    feature_set : "default", "paper", "structure", or "all" for the first and the last
     lungs : "learned", "threshold", "none" or "outside"
         How to find the lungs of an image that has no mask of its own. ``"none"`` measures the
         whole image, for CT and other textures. ``"outside"`` measures all but the lungs, to check
@@ -120,17 +136,38 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         work = (delayed(self._batch)(images[rows], masks[rows]) for rows in batches)
         results = chain.from_iterable(Parallel(jobs, return_as="generator")(work))
         values = np.empty((len(images), len(names)), np.float32)
-        skipped, flagged = {}, {}
+        skipped, flagged, views = {}, {}, {}
         bar = progress_bar(results, "Measuring texture", total=len(images), show=self.progress)
-        for at, (row, problem) in enumerate(bar):
+        for at, (row, problem, view) in enumerate(bar):
             if row is None:
                 skipped[at] = problem
                 continue
             values[at] = row
             if problem:
                 flagged[at] = problem
+            if view:
+                views[at] = view
         table = pd.DataFrame(values, columns=names, copy=False)
-        return Extraction(table.drop(index=list(skipped)) if skipped else table, skipped, flagged)
+        table = table.drop(index=list(skipped)) if skipped else table
+        return Extraction(table, skipped, flagged, views if self.lungs == "learned" else None)
+
+    def nuisance(self, images: list, masks: list | None, table: pd.DataFrame) -> np.ndarray:
+        """Return how rows of ``table`` change when their images are acquired differently."""
+        # Choosing by content lets overlapping training sets share the cache, in any order.
+        seeds = {
+            at: zlib.crc32(row.tobytes())
+            for at, row in zip(table.index, table.to_numpy(), strict=True)
+        }
+        rows, copies, own = [], [], []
+        for at in sorted(seeds, key=seeds.__getitem__)[:_CHANGED]:
+            film, mask = read_film(images[at]), None if masks is None else masks[at]
+            if mask is None or film.aspect == 1:  # The copy could not say how its mask is scaled.
+                # A mask of the user's own would not turn with its image.
+                copies += reacquired(film.pixels, _CHANGES, seeds[at], turn=mask is None)
+                rows += [at] * _CHANGES
+                own += [mask] * _CHANGES
+        changed = self.extract(copies, own).table
+        return changed.to_numpy() - table.loc[np.array(rows, int)[changed.index]].to_numpy()
 
     def region(self, film: Picture, mask: Source | None = None) -> Lungs:
         """Return the part of a film from ``read_film`` that is measured, and any doubt."""
@@ -169,12 +206,12 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
         tags.input_tags.three_d_array = tags.input_tags.string = True
         return tags
 
-    def _batch(self, images: list, masks: list) -> list[tuple[np.ndarray | None, str]]:
+    def _batch(self, images: list, masks: list) -> list[_Row]:
         # The lung model's small products gain nothing from threads, which could change rounding.
         with _thread_pools().limit(limits=1):
             return [self._row(image, mask) for image, mask in zip(images, masks, strict=True)]
 
-    def _row(self, image: Source, mask: Source | None) -> tuple[np.ndarray | None, str]:
+    def _row(self, image: Source, mask: Source | None) -> _Row:
         try:
             settings = self.settings(), REVISION, check_label(self.mask_label)
             key = content_key(settings, image, mask) if self.cache else ""
@@ -184,18 +221,21 @@ class TextureFeatures(TransformerMixin, BaseEstimator):
             measure = partial(self._measure, image, mask)
             result = cached("texture", key, measure) if key else measure()
         except Unusable as error:
-            return None, error.reason
-        return result["values"], str(result["problem"])
+            return None, error.reason, ""
+        return result["values"], str(result["problem"]), str(result["view"])
 
     def _measure(self, source: Source, mask: Source | None) -> Arrays:
         film = read_film(source)
-        region, problem, turns = self.region(film, mask)
+        found = self.region(film, mask)
+        region, problem, turns, _ = found
         if not region.any():
             raise Unusable("no lungs were found; for images of anything else, set lungs to 'none'")
         values = glcm_features(
             np.rot90(film.pixels, turns), np.rot90(region, turns), self.feature_set
         )
-        return {"values": np.array(list(values.values())), "problem": np.array(problem)}
+        view = other_view(film, found if mask is None else None) if self.lungs == "learned" else ""
+        measured = {"values": list(values.values()), "problem": problem, "view": view}
+        return {name: np.array(value) for name, value in measured.items()}
 
 
 @cache

@@ -19,7 +19,7 @@ _FINEST = 1024
 _MARGIN = 0.12  # around the lungs in the closer view, as a share of their extent
 _MOST_DOUBT = 0.16  # Real films stay under 0.12, and other pictures exceed 0.2.
 _UPRIGHT = 2.0  # log odds, below which other turns are tried
-_CHEST = 6.0  # log odds; upright films exceed 8, and most CT slices stay under 6
+CHEST = 6.0  # log odds; upright films exceed 8, and most CT slices stay under 6
 _VIEW = (unet.SIZE, unet.SIZE)
 
 
@@ -28,11 +28,15 @@ class MaskWarning(UserWarning):
 
 
 class Lungs(NamedTuple):
-    """A mask, why it is implausible (if it is), and the ``np.rot90`` turns to stand it upright."""
+    """A mask, why it is implausible (if it is), and the ``np.rot90`` turns to stand it upright.
+
+    ``chest`` is the lung model's log odds that this is a frontal chest X-ray.
+    """
 
     mask: np.ndarray
     problem: str
     turns: int = 0
+    chest: float = -np.inf
 
 
 def segment_lungs(image: Source, method: str = "learned") -> np.ndarray:
@@ -42,7 +46,7 @@ def segment_lungs(image: Source, method: str = "learned") -> np.ndarray:
     The heart is left out. ``method`` is ``"learned"`` or the paper's ``"threshold"``. An
     implausible mask is returned as found, with a ``MaskWarning``.
     """
-    mask, problem, _ = find_lungs(read_image(image), method)
+    mask, problem, *_ = find_lungs(read_image(image), method)
     if problem:
         warnings.warn(f"Implausible lung mask: {problem}.", MaskWarning, stacklevel=2)
     return mask
@@ -73,11 +77,11 @@ def learned_lungs(image: np.ndarray, weights: unet.Weights | None = None) -> Lun
     doubt = (chances * (1 - chances)).sum() / max(chances.sum(), 1)  # 1 - the expected Dice
     np.rot90(mask, turns)[closer] = _enlarged(_tidied(chances), image[closer].shape)
     problem = mask_problem(mask)
-    if not problem and upright < _CHEST:
+    if not problem and upright < CHEST:
         problem = "it does not look like a frontal chest X-ray with bright bones"
     if not problem and doubt > _MOST_DOUBT:
         problem = "the outline of the lungs is unclear"
-    return Lungs(mask, problem, turns)
+    return Lungs(mask, problem, turns, upright)
 
 
 def _first_look(view: np.ndarray, weights: unet.Weights | None) -> tuple[int, np.ndarray]:

@@ -13,7 +13,7 @@ from ssdmm.features.resampling import resize
 from ssdmm.features.sources import Picture, Source, Unusable, check_size, dimensions, is_path
 
 MIN_SIDE = 8
-REVISION = 2  # Raise it when a file or a mask is read differently, so that no cache is reused.
+REVISION = 3  # Raise it when a file, a mask or a view is read differently, to renew the cache.
 
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 # What decoders raise on a damaged file.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdmm.errors import InputError
-from ssdmm.features import zones
+from ssdmm.features import structure, zones
 from ssdmm.features.cooccurrence import PAPER_STATISTICS, cooccurrence_features
 from ssdmm.features.masks import whole_image
 from ssdmm.features.own_masks import Label, read_mask
@@ -31,9 +31,11 @@ def glcm_features(
 ) -> dict[str, float]:
     """Return texture features of the pixels inside ``mask``, or of the whole image, by name.
 
-    ``feature_set`` is ``"default"`` or the ``"paper"``'s nine. The region is resampled to a fixed
-    size and quantised on its own range, so neither the image's size, its bit depth nor any pixel
-    outside the mask matters. ``mask_label`` chooses among the mask's labels, as in ``read_mask``.
+    ``feature_set`` is ``"default"``, the ``"paper"``'s nine, ``"structure"`` or ``"all"``.
+    The region is
+    resampled to a fixed size and scaled on its own range, so neither the image's size, its bit
+    depth nor any pixel outside the mask matters.
+    ``mask_label`` chooses among the mask's labels, as in ``read_mask``.
     """
     measure = named_set(feature_set).measure
     picture = read_picture(image)
@@ -60,7 +62,13 @@ def _paper_features(region: Region) -> dict[str, float]:
     return {name: measured[name] for name in PAPER_STATISTICS}
 
 
+def _all_features(region: Region) -> dict[str, float]:
+    return structure.structure_features(region) | zones.zone_features(region)
+
+
 FEATURE_SETS = {
+    "all": FeatureSet(_all_features, structure.NAMES + zones.NAMES, 1),
     "default": FeatureSet(zones.zone_features, zones.NAMES, 1),
+    "structure": FeatureSet(structure.structure_features, structure.NAMES, 1),
     "paper": FeatureSet(_paper_features, PAPER_STATISTICS, 1),
 }

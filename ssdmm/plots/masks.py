@@ -28,7 +28,7 @@ def mask_overlay(
     """
     film = read_film(image)
     pixels = film.pixels
-    region, problem, _ = (features or TextureFeatures()).region(film, mask)
+    region, problem, *_ = (features or TextureFeatures()).region(film, mask)
     shape = tuple(max(1, round(side * 512 / max(pixels.shape))) for side in pixels.shape)
     picture = np.repeat(np.rint(255 * resize(pixels, shape)).astype(np.uint8)[..., None], 3, axis=2)
     for side, colour in _COLOURS.items():

@@ -120,7 +120,7 @@ def plot_occlusion(occlusion: "Occlusion", ax: Axes | None = None) -> Axes:
     """Draw the result of ``occlusion_map``: red regions speak for its label, and blue against."""
     ax = axes(ax, 5.5, 4.5)
     strength = np.abs(occlusion.evidence)
-    largest = strength.max() or 1.0
+    largest = max(strength.max(), 1.0)  # Stretching weaker evidence would make noise look telling.
     ax.imshow(occlusion.image, cmap="gray")
     heat = ax.imshow(
         occlusion.evidence, "bwr", CenteredNorm(0, largest), alpha=0.7 * strength / largest

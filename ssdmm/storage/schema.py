@@ -67,6 +67,12 @@ RECORDS = {
         optional=_COLUMNS,
         mixtures="fits_",
     ),
+    "PooledNormalClassifier": _estimator(
+        "estimators.pooled_normal:PooledNormalClassifier",
+        "n_features_in classes class_counts scaling coding discriminant class_means strength "
+        "curvature reference",
+        _COLUMNS,
+    ),
     "SimplexMap": _estimator("estimators.simplex:SimplexMap", "n_features_in embedding", _COLUMNS),
     "Reduction": _estimator(
         "estimators.reduction:Reduction",
@@ -76,9 +82,12 @@ RECORDS = {
     "ImageClassifier": _estimator(
         "estimators.images:ImageClassifier",
         "features reduction classifier classes settings own_masks",
+        "home adaptation",
     ),
     "SGSClassifier": _estimator(
-        "estimators.sgs:SGSClassifier", "network classes machine", "history held_out"
+        "estimators.sgs:SGSClassifier",
+        "network classes machine",
+        "history held_out home adaptation",
     ),
     "TextureFeatures": _estimator("features.extraction:TextureFeatures"),
     "DeepFeatures": _estimator(
@@ -153,7 +162,23 @@ RECORDS = {
     # The parts of image models.
     "KernelMachine": _value(
         "estimators.sgs_svm:KernelMachine",
-        "kernel sigma centre span vectors coefficients intercepts slope offsets",
+        "kernel sigma centre span vectors coefficients intercepts slope offsets separation",
+    ),
+    "Curvature": _value("estimators.curvature:Curvature", "centres whitening"),
+    "Discriminant": _value("estimators.discriminant:Discriminant", "weights intercepts"),
+    "CovariateCoding": _value(
+        "estimators.row_covariates:CovariateCoding", "names levels mean scale"
+    ),
+    "Scaling": _value("estimators.reference:Scaling", "mean scale"),
+    "Reference": _value(
+        "estimators.reference:Reference",
+        "scaling axes means classes patients distances variance dimensions clustering",
+    ),
+    "Separation": _value("estimators.site_effect:Separation", "centre whitening means"),
+    "SiteEffect": _value("estimators.site_effect:SiteEffect", "slopes intercepts shares errors"),
+    "Home": _value("estimators.sites:Home", "reference separation shares kind"),
+    "Adaptation": _value(
+        "estimators.sites:Adaptation", "reference effect prior shift weights centre"
     ),
     "Components": _value("features.networks.deep:Components", "centre projection"),
     "Network": _value("features.networks.network:Network", "architecture weights side width"),

@@ -4,10 +4,11 @@ import os
 import shutil
 from types import SimpleNamespace
 
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import ssdmm
 from ssdmm.cli import main
@@ -264,3 +265,37 @@ def test_a_backbone_joins_texture_and_its_columns_are_tagged(run):
 def test_without_torch_sgs_names_the_extra(run, monkeypatch):
     monkeypatch.setattr("ssdmm.features.networks.find_spec", lambda name: None)
     assert "ssdmm[torch]" in run("fit films.csv --model SGS --out m", 1).err
+
+
+def test_another_site_is_noticed_and_then_adapted_to(run):
+    home = pd.read_csv("films.csv")
+    home.assign(Age=20 + np.arange(24) * 7 % 50, site=["a"] * 12 + ["b"] * 12).to_csv(
+        "films.csv", index=False
+    )
+    assert "covariates Age" in run("fit films.csv --covariates age --out m --jobs 1").out
+    films = simulated_films(20, seed=1)
+    for at, film in enumerate(films.X):
+        Image.fromarray(film).filter(ImageFilter.GaussianBlur(1)).save(f"new{at}.png")
+    new = pd.DataFrame({"file": [f"new{at}.png" for at in range(20)], "age": 40})
+    new.assign(label=[*films.y[:6], *[""] * 14]).to_csv("new.csv", index=False)
+    assert "tempered" in run("predict m new.csv --out p.csv --jobs 1").out
+    assert pd.read_csv("p.csv")["shifted"].all()
+    assert "Prevalence of PNEUMONIA" in run("adapt m new.csv --out here --jobs 1").out
+    assert "tempered" not in run("predict here new.csv --out p.csv --jobs 1").out
+    assert "PNEUMONIA: 30%" in run("adapt m new.csv --prevalence 0.3 --out here --jobs 1").out
+    assert "one of the inputs" in run("adapt m new.csv --out m", 1).err
+    assert "not weight" in run("fit films.csv --covariates weight --out m", 1).err
+
+
+def test_nifti_masks_are_matched_by_name_and_their_label_chosen(run):
+    os.mkdir("organs")
+    for at in range(24):
+        organs = np.asarray(Image.open(f"masks/{at}.png")) // 255 * 3
+        organs[100:120, 30:90] = 8
+        nibabel.Nifti1Image(organs.T, np.eye(4)).to_filename(f"organs/{at}_mask.nii.gz")
+    command = "features films.csv --features paper --jobs 1 --out"
+    assert "--mask-label" in run(f"{command} a.csv --masks organs", 1).err
+    run(f"{command} a.csv --masks organs --mask-label 3")
+    run(f"{command} b.csv --masks masks")
+    pd.testing.assert_frame_equal(pd.read_csv("a.csv"), pd.read_csv("b.csv"))
+    assert "leave out --mask-label" in run(f"{command} a.csv --mask-label 3", 1).err

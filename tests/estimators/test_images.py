@@ -78,8 +78,10 @@ def test_ordinary_lung_masks_are_not_needed_again(data):
     assert not fitted.own_masks_ and len(fitted.predict(files)) == 8
 
 
-def test_a_small_set_converges_under_the_defaults():
-    fitted = ImageClassifier(TextureFeatures(lungs="none")).fit(*patches(0, 5))
+@pytest.mark.parametrize("reduction", [None, ssdmm.Reduction()])
+def test_a_small_set_converges_under_the_defaults(reduction):
+    features = TextureFeatures(lungs="none")
+    fitted = ImageClassifier(features, reduction=reduction).fit(*patches(0, 5))
     assert fitted.converged_ and list(fitted.classifier_.n_components_) == [1, 1]
     assert fitted.score(*patches(384, 1)) == 1
 
