@@ -68,7 +68,7 @@ class Embedding:
     @property
     def is_closure(self) -> bool:
         """Whether it only closes the rows, and so learns nothing from them."""
-        return len(self.steps) == 1
+        return all(isinstance(step, maps.Closure | maps.Counts) for step in self.steps)
 
     @property
     def is_counts(self) -> bool:

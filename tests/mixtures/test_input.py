@@ -209,3 +209,10 @@ def test_any_index_is_saved(tmp_path):
         .values[0]
         .startswith("2020-01-01")
     )
+
+
+def test_loo_takes_a_row_whose_density_is_the_same_in_every_draw():
+    rows = ROWS[LABELS == 0].copy()
+    rows[3, 1:] = np.nan
+    result = ssdmm.Mixture(n_components=1, **QUICK, **PAPER).fit(rows).loo()
+    assert result.elpd_i.values[3] == pytest.approx(0, abs=1e-6)

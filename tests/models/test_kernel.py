@@ -1,5 +1,7 @@
 """The fused kernel against its definition, the PyMC model, for combinations of parts."""
 
+from unittest import mock
+
 import numba
 import numpy as np
 import pandas as pd
@@ -62,6 +64,8 @@ CASES = [
     case("ssd", 2, "full", "heavy", zeros=4, blanks=True, **EVERY),
     case("ssd", 1, "full", location="(1 | site)"),
     case("ssd", 2, "full", columns=2),
+    case("ssd", 2, "full", "heavy", columns=6, factors=True, zeros=2, blanks=True, location=OWN),
+    case("ssd", 2, "shared", columns=6, factors=True, weighted=True),
     case("scaled-dirichlet", 2, zeros=2, location=OWN, known=True),
     case("dirichlet", 2, blanks=True, location=GROUPS, weighted=True),
     case("scaled-dirichlet", 2, counts=True, location=OWN, weighted=True, marks=ROUGH),
@@ -84,6 +88,7 @@ def build(
     known=False,
     sparse=False,
     counts=False,
+    factors=False,
     **formulas,
 ):
     """A target of two blocks of rows, its map, and the log Jacobian of that map."""
@@ -100,7 +105,7 @@ def build(
     table = Table(
         rows,
         np.arange(count),
-        [*"ABCD"][:columns],
+        [*"ABCDEF"][:columns],
         frame,
         weight=rng.uniform(0.2, 3, count) if weighted else None,
         known=rng.integers(-1, 2, count) if known else None,
@@ -109,9 +114,9 @@ def build(
     recipe = Recipe(structure.family, embed, stated, components, True, counts)
     designs = _designs(ssdmm.Mixture(**formulas)._formulas(), table)
     reading, classes = Reading(recipe.embedding(table), designs), np.arange(components) % 2
-    target = recipe.blueprint(reading, table).target(
-        structure, components, classes if known else None
-    )
+    with mock.patch("ssdmm.models.families.MOST_UNFACTORED", 0 if factors else columns):
+        blueprint = recipe.blueprint(reading, table)
+        target = blueprint.target(structure, components, classes if known else None)
     return target, reading.embedding, reading(table)[1] @ target.sample.weights
 
 

@@ -34,6 +34,8 @@ def loo(
         if efficiency is None:
             ess = array_stats.ess(table[:: 1 + len(table) // 20], method="mean", relative=True)
             efficiency = float(np.nanmean(ess)) if shape[0] > 1 else 1.0
+        # ArviZ cannot fit a tail to tied values, as a row of one part has in every draw.
+        table += np.linspace(0, 1e-9, len(posterior)).reshape(shape)
         array = xr.DataArray(table, dims=("row", "chain", "draw"), coords={"row": rows[at]})
         tree = xr.DataTree.from_dict({"log_likelihood": array.to_dataset(name="y")})
         with warnings.catch_warnings(action="ignore"):  # The caller names the influential rows.
