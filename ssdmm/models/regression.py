@@ -86,6 +86,15 @@ class Regression(Part):
     def _conditional_sd(self, log_sd: np.ndarray) -> np.ndarray:
         return (np.exp(-2 * log_sd[..., self.grouping, :]) + self._information) ** -0.5
 
+    def _moved(self, intercepts: np.ndarray, log_sd: np.ndarray, to_prior: bool) -> np.ndarray:
+        """Add a constant by group, so that one weighted mean takes the other's value in SDs."""
+        if not self.zero_sum:
+            return intercepts
+        prior = np.exp(-2 * log_sd[..., self.grouping, :])
+        old, new = (prior + self._information, prior)[:: 1 if to_prior else -1]
+        was, will = (np.sqrt(weights.sum(-1, keepdims=True)) for weights in (old, new))
+        return intercepts + ((old / was - new / will) * intercepts).sum(-1, keepdims=True) / will
+
     def pack(self, linked: Linked, priors: Resolved) -> np.ndarray:
         name, pieces = self.name, []
         if self.terms:
@@ -95,7 +104,8 @@ class Regression(Part):
             pieces.append(slopes.reshape(*slopes.shape[: -priors[name][1].ndim], -1))
         if self.groupings:
             log_sd = linked[f"{name}_sd"]
-            for array in (linked[f"{name}_group"] / self._conditional_sd(log_sd), log_sd):
+            intercepts = self._moved(linked[f"{name}_group"], log_sd, to_prior=False)
+            for array in (intercepts / self._conditional_sd(log_sd), log_sd):
                 pieces.append(array.reshape(*array.shape[:-2], -1))
         return np.concatenate(pieces, axis=-1)
 
@@ -110,8 +120,9 @@ class Regression(Part):
             linked[name] = slopes * priors[name][1]
         if self.groupings:
             rest = rest.reshape(*leading, -1, self.outputs)
-            z, linked[f"{name}_sd"] = np.split(rest, [len(self.grouping)], axis=-2)
-            linked[f"{name}_group"] = z * self._conditional_sd(linked[f"{name}_sd"])
+            z, log_sd = np.split(rest, [len(self.grouping)], axis=-2)
+            intercepts = self._moved(z * self._conditional_sd(log_sd), log_sd, to_prior=True)
+            linked |= {f"{name}_sd": log_sd, f"{name}_group": intercepts}
         return linked
 
     def default_priors(self, sample: Sample, variance: np.ndarray) -> dict[str, Any]:

@@ -4,6 +4,10 @@ Its coordinates are the slopes in units of their prior SD, then each group's int
 logarithms of their SDs. An intercept is divided by its rough conditional SD, so that it is
 centred where its group has many rows and non-centred where the prior prevails (Papaspiliopoulos,
 Roberts and Skold, "A general framework for the parametrization of hierarchical models").
+
+Where only differences between outputs matter, no number of rows says anything of what a group's
+intercepts have in common, so that one direction is always non-centred. The ``effects`` are then
+the intercepts less a constant by group, which no likelihood can see.
 """
 
 import math
@@ -11,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssdmm.models.kernels.compiled import inner
 from ssdmm.models.kernels.laws import GAMMA, NORMAL, log_prior
 from ssdmm.models.kernels.linking import Interface
 from ssdmm.models.kernels.memory import Cube, IndexCube, Integers, Matrix, Vector
@@ -96,6 +101,26 @@ def backward(
                 intercepts[levels[g, n], d] += sign * by_output[d, n]
 
 
+@inner
+def _common(
+    log_sd: Vector, information: Vector, effects: Vector, by_effect: Vector, by_log_sd: Vector
+) -> float:
+    """What makes a group's common direction standard normal, adding its slopes to the last two."""
+    prior, total, mean, level = 0.0, 0.0, 0.0, 0.0
+    for d in range(len(effects)):
+        precision = math.exp(-2.0 * log_sd[d])
+        prior, total = prior + precision, total + precision + information[d]
+        mean += precision * effects[d]
+        level += (precision + information[d]) * effects[d]
+    mean, level = mean / prior, level / total
+    for d in range(len(effects)):
+        precision = math.exp(-2.0 * log_sd[d])
+        by_effect[d] += mean * precision - level * (precision + information[d])
+        spread = (mean - level) * (mean + level - 2.0 * effects[d]) + 1.0 / prior - 1.0 / total
+        by_log_sd[d] += precision * spread
+    return 0.5 * (mean * mean * prior - level * level * total + math.log(total / prior))
+
+
 @REGRESSION.declare
 def finish(
     part: Predictor,
@@ -133,6 +158,9 @@ def finish(
             term, out[at] = log_prior(GAMMA, part.sd_prior[g, d, 0], part.sd_prior[g, d, 1], x[at])
             value += term
     for level in range(len(part.grouping)):
+        if part.free < outputs:
+            at, own = sds + part.grouping[level] * outputs, slopes + level
+            value += _common(x[at:], part.information[level], effects[own], sums[own], out[at:])
         for d in range(outputs):
             at, effect = sds + part.grouping[level] * outputs + d, effects[slopes + level, d]
             sd = math.exp(x[at])
