@@ -109,7 +109,7 @@ def between(model, data, repeats, rng):
     ):
         found[f"adapted by {name}: accuracy"] = adapted.score(data.X, data.y)
     trials = []
-    for _ in range(4 * repeats):
+    for _ in range(10 * repeats):
         known = rng.permutation(len(data)) < 20
         adapted = model.adapt(data.X, np.where(known, data.y, None))
         result = scores(adapted.predict_table(data.X[~known]), data.y[~known])

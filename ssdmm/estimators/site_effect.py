@@ -16,6 +16,9 @@ from scipy import linalg, special
 from ssdmm.estimators.discriminant import DRAWS, contrasts
 
 _STEPS = 600  # Chains start from the prior, and settle within 200 steps even with 1000 labels.
+# Each chain gives this many draws, from its second half. With one, the noise in the mean prevalence
+# moved one label in twenty.
+_KEPT = 12
 _FARTHEST = 5.0  # SDs between two classes; more would be luck, or scores of rows learnt by heart
 # The priors, as a part that holds at home too and a part for each SD of shift in the features.
 _MOVE = (0.1, 3.0)  # the scale of the move, in SDs of one class; Student's t with 3 degrees
@@ -66,6 +69,8 @@ class SiteEffect:
     def chances(self, odds: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
         """Return probabilities by draw, row and class; ``odds`` may have draws of their own."""
         prior = np.log(self.shares if shares is None else shares)
+        if odds.ndim == 3:
+            odds = np.tile(odds, (len(self.slopes) // len(odds), 1, 1))
         return special.softmax(odds @ self.slopes + (self.intercepts + prior)[:, None], axis=-1)
 
 
@@ -89,7 +94,7 @@ def infer_site(
     slopes = separation.whitening @ centres.mT / spread[:, None, None] ** 2
     intercepts = -0.5 * np.sum(centres**2, axis=-1) / spread[:, None] ** 2
     intercepts -= separation.centre @ slopes
-    return SiteEffect(slopes, intercepts, prevalence, np.zeros(slopes.shape[:2]))
+    return SiteEffect(slopes, intercepts, prevalence, np.zeros((DRAWS, odds.shape[1])))
 
 
 def learn_weights(
@@ -198,10 +203,11 @@ class _Site:
 
 
 def _sample(site: _Site, rng: np.random.Generator) -> np.ndarray:
-    """Run one chain for each draw, by differential evolution (ter Braak 2006)."""
+    """Run ``DRAWS`` chains side by side, by differential evolution (ter Braak 2006)."""
     points = site.start(rng)
     densities, half = site(points), DRAWS // 2
-    for step in range(_STEPS * site.size):
+    steps, kept = _STEPS * site.size, []
+    for step in range(steps):
         # Each half moves along differences in the other, which keeps the chains reversible.
         moving = np.arange(half) + half * (step % 2)
         pairs = points[rng.integers(half, size=(2, half)) + half * (1 - step % 2)]
@@ -211,4 +217,6 @@ def _sample(site: _Site, rng: np.random.Generator) -> np.ndarray:
         found = site(proposed)
         taken = np.log(rng.random(half)) < found - densities[moving]
         points[moving[taken]], densities[moving[taken]] = proposed[taken], found[taken]
-    return points
+        if step >= steps // 2 and (step + 1) % (steps // 2 // _KEPT) == 0:
+            kept.append(points.copy())
+    return np.concatenate(kept)

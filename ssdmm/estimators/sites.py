@@ -266,7 +266,7 @@ class SiteAware:
         if adapted and not np.allclose(adapted.prior, self._shares()):
             shares = self._shares()  # A class prior that is set after adapting has the last word.
         blocks = []
-        for at in gen_batches(len(batch), BLOCK):
+        for at in gen_batches(len(batch), BLOCK // 4):  # A site has many more draws.
             added = adapted.added_odds(batch.rows(at)[0].to_numpy()) if adapted else 0.0
             odds = self._odds(*batch.rows(at)) + added
             estimate = effect.chances(odds, shares).mean(axis=0)

@@ -200,3 +200,16 @@ for model in (ssdmm.SGSClassifier(), ssdmm.features.DeepFeatures()):
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout.count("pip install 'ssdmm[torch]'") == 2, run.stderr
+
+
+def test_another_collection_is_noticed_and_adapted_to(trained, stripes, tmp_path):
+    images, labels, _ = stripes(10, 3)
+    assert not trained.predict_table(images)["shifted"].any()
+    noisy = images + np.random.default_rng(0).normal(0, 2, images.shape)
+    with pytest.warns(ssdmm.ShiftWarning):
+        table = trained.predict_table(noisy)
+    assert (table["upper_across"] - table["lower_across"]).mean() > 0.1
+    trained.adapt(noisy, labels).save(tmp_path / "m")
+    adapted = ssdmm.load(tmp_path / "m")
+    assert not adapted.predict_table(noisy)["shifted"].any()
+    assert adapted.prevalence_["estimate"]["across"] == pytest.approx(0.5, abs=0.1)
