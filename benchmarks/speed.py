@@ -15,6 +15,7 @@ from scipy.optimize import linear_sum_assignment
 import ssdmm
 from benchmarks import plain_pymc
 from benchmarks.convergence import read
+from ssdmm.evaluation.catalogue import PAPER_STRUCTURE as PAPER
 
 GRID = [(200, 3, 1), (200, 9, 3), (2000, 3, 3), (2000, 9, 8), (2000, 30, 3), (20_000, 9, 3)]
 # The baseline cannot take zeros, which leaves these two of the real tables.
@@ -27,8 +28,17 @@ def ours(rows, components, method):
     with warnings.catch_warnings(action="ignore"):
         ssdmm.Mixture("ssd", 2, method, priors=priors, draws=10, chains=1).fit(rows[:30])
         start = time.perf_counter()
-        mixture = ssdmm.Mixture("ssd", components, method, priors=priors).fit(rows)
+        mixture = ssdmm.Mixture("ssd", components, method, priors=priors, **PAPER).fit(rows)
     return mixture.idata_, time.perf_counter() - start
+
+
+def default(rows, components):
+    """The same for a warm fit with default settings, which chooses its own structure and priors."""
+    with warnings.catch_warnings(action="ignore"):
+        ssdmm.Mixture(n_components=2, draws=10, chains=1).fit(rows[:200])
+        start = time.perf_counter()
+        mixture = ssdmm.Mixture(n_components=components).fit(rows)
+    return mixture, time.perf_counter() - start
 
 
 def rate(idata, seconds):
@@ -64,6 +74,15 @@ def compare(label, rows, truth, baseline):
         gaps = np.max([disagreement(fit[0], plain[0]) for fit in fits.values()], axis=0)
         cells.append(f"{gaps[0]:.1f}, {gaps[1]:.1f}")
     print("| " + " | ".join(cells + [""] * (7 - len(cells))) + " |", flush=True)
+    if baseline and components > 1:
+        mixture, seconds = default(rows, components)
+        if (chosen := (mixture.correlation_, mixture.tails_)) == ("none", "light"):
+            own = rate(mixture.idata_, seconds)
+            print(
+                f"| the default | {own:.0f} ({seconds:.1f} s) | | | {own / rate(*plain):.0f} | | |"
+            )
+        else:
+            print(f"| the default chose {'/'.join(chosen)} | | | | | | |")
 
 
 def main():

@@ -17,21 +17,19 @@ from ssdmm.errors import InputError, listing
 from ssdmm.estimators.base import MixtureBase
 from ssdmm.estimators.calibration import Calibration
 from ssdmm.estimators.checks import check_training, interval_ends
-from ssdmm.estimators.density import Density
+from ssdmm.estimators.class_scores import by_class, held_out_scores
 from ssdmm.estimators.importance import importance
 from ssdmm.estimators.mixture import Mixture
 from ssdmm.estimators.summary import Summary
 from ssdmm.estimators.table import Table, with_weights
-from ssdmm.folds import inner_folds, units_of
+from ssdmm.folds import units_of
 from ssdmm.inference.diagnostics import Diagnostics
-from ssdmm.inference.modes.optimise import FOR_LIKELIHOOD, FOR_MODES
-from ssdmm.inference.posterior import credible, in_blocks, log_mean
+from ssdmm.inference.posterior import credible, log_mean
 from ssdmm.inference.settings import Settings
 from ssdmm.models.design import Covariate
 from ssdmm.models.priors import Priors
 from ssdmm.progress import progress_bar
 
-_FOLDS = 5
 # A component needs about this many rows for each column before its shape is more than noise.
 _ROWS_A_COLUMN = 4
 _CALIBRATION_ROWS = 50_000  # Three numbers are fitted to them; more add only time.
@@ -235,56 +233,19 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
     def _calibrate(
         self, table: Table, labels: np.ndarray, unseen: np.ndarray | None, rng: np.random.Generator
     ) -> Calibration | None:
-        """Score each labelled row with quick fits, at the posterior mode, to the other folds."""
         kept = np.sort(rng.permutation(len(labels))[:_CALIBRATION_ROWS])
-        table, labels = table[kept], labels[kept]
-        named, penalty = (
-            np.flatnonzero(labels >= 0),
-            FOR_LIKELIHOOD if self.method == "ml" else FOR_MODES,
-        )
-        if unseen is None:
-            units = None if table.units is None else table.units[named]
-            folds = inner_folds(labels[named], units, _FOLDS, int(rng.integers(2**31)))
-        else:
-            folds = [unseen[kept][named]]
-        scores = np.full((len(labels), len(self.classes_)), np.nan)
-        for fold in progress_bar(folds, "Calibrating", show=self.progress):
-            test = np.isin(np.arange(len(labels)), named[fold])
-            apart = (
-                np.isin(table.units, table.units[test])
-                if table.units is not None and unseen is None
-                else test
-            )
-            train, densities = table[~apart], []
-            try:
-                for c, mixture in enumerate(self.fits_):
-                    rows = train if len(self.fits_) == 1 else train[train.known == c]
-                    densities.append(mixture._refit(rows, train, penalty))
-            except InputError:
-                continue  # Without the fold a class is too small, so its rows go unscored.
-            if test.any():
-                scores[test] = self._reduce(densities, table[test], log_mean)
+        table, labels, unseen = table[kept], labels[kept], None if unseen is None else unseen[kept]
+        seed = int(rng.integers(2**31))
+        scores = held_out_scores(self.fits_, self.class_counts_, table, unseen, seed)
         scored = np.isfinite(scores).all(1)
         if len(set(labels[scored])) < len(self.classes_):
             return None
         return Calibration.fit(scores[scored], labels[scored], table[scored].weight)
 
-    def _reduce(self, densities: list[Density], table: Table, function: Any) -> np.ndarray:
-        """Apply a function of the classes' log densities ``(draw, row, class)``, by blocks."""
-        together = len(densities) == 1
-        weights = np.log(self.class_counts_ / self.class_counts_.sum()) * together
-
-        def block(at: slice) -> np.ndarray:
-            by_class = np.concatenate([density.class_scores(table[at]) for density in densities])
-            # With each class contiguous in memory, sums over the few classes run in long loops.
-            return function(np.moveaxis(by_class - weights[:, None, None], 0, -1))
-
-        size = min(density.posterior.block for density in densities)
-        return in_blocks(block, len(table), size, self._cores)
-
     def _predict(self, X: Any, covariates: Any, limits: Any, function: Any) -> np.ndarray:
         table = self._read(X, covariates, limits)
-        return self._reduce([mixture.density_ for mixture in self.fits_], table, function)
+        densities = [mixture.density_ for mixture in self.fits_]
+        return by_class(densities, self.class_counts_, table, function, self._cores)
 
     @cached_property
     def mixtures_(self) -> list[Mixture]:
