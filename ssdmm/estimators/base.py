@@ -28,7 +28,8 @@ from ssdmm.storage import Saveable
 # The concentration of the Dirichlet prior on the weights.
 WEIGHT_PRIORS = {"dirichlet": 1.0, "sparse": 0.01}
 MOST_COMPONENTS = 100
-# However little the patience, the search may take this many seconds to confirm its best mode.
+# To confirm its best mode the search may take this many seconds, and half of the patience; or a
+# tenth for maximum likelihood, which is meant to be quick.
 _LEAST_SEARCH = 0.5
 
 
@@ -105,7 +106,8 @@ class MixtureBase(Saveable, BaseEstimator):
         if self.weight_prior == "sparse" and self.method == "ml":
             raise InputError("weight_prior='sparse' needs a Bayesian method, such as 'gibbs'.")
         sizes = self.draws, self.tune, self.chains, self.n_init
-        seconds = self.patience, _LEAST_SEARCH + self.patience
+        share = 0.1 if self.method == "ml" else 0.5
+        seconds = self.patience, _LEAST_SEARCH + share * self.patience
         return Settings(self.method, *sizes, self._cores, self.progress, *seconds)
 
     def _rng(self, seed: Any = None) -> np.random.Generator:

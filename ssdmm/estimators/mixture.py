@@ -76,7 +76,7 @@ class Mixture(DensityMixin, MixtureBase):
         Restarts of the search for modes.
     patience : float
         About how many processor seconds a sampler that fails its checks may spend on longer,
-        more careful runs. 0 turns them off.
+        more careful runs. 0 turns them off. The search for modes may take half as much again.
     n_jobs : int, optional
         Cores to use; by default all. The result does not depend on it.
     progress : bool

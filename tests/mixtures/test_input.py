@@ -90,7 +90,8 @@ def test_awkward_tables_give_a_finite_fit(rows, method):
 def test_maximum_likelihood_does_not_climb_rounding_errors(family, outlier):
     rows = np.random.default_rng(0).normal(size=(600, 5))
     rows[0, 0] = outlier
-    scores = ssdmm.Mixture(family, method="ml", embed="whiten").fit(rows).score_samples(rows[1:])
+    mixture = ssdmm.Mixture(family, method="ml", embed="whiten", patience=0, **PAPER)
+    scores = mixture.fit(rows).score_samples(rows[1:])
     truth = -(rows[1:] ** 2 + np.log(2 * np.pi)).sum(1).mean() / 2
     assert truth - np.log(outlier) < scores.mean() < truth + 0.5
 
@@ -181,7 +182,9 @@ def test_empty_priors_change_nothing():
 
 def test_more_parameters_than_rows(data):
     counts = pd.read_csv(data / "tables" / "twins_microbiome.csv").iloc[:, 2:]
-    mixture = ssdmm.Mixture(n_components=2, draws=100, chains=2, n_init=2).fit(counts[:250])
+    mixture = ssdmm.Mixture(
+        n_components=2, draws=100, chains=2, n_init=2, patience=0, counts=False, **PAPER
+    ).fit(counts[:250])
     assert np.isfinite(mixture.score_samples(counts[250:])).all()
     np.testing.assert_allclose(mixture.predict_proba(counts).sum(1), 1)
 

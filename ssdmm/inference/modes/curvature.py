@@ -24,6 +24,7 @@ class Root:
     """A matrix whose rows are directions of one SD, and whose blocks cover every coordinate."""
 
     blocks: list[Block]
+    cost: int = 0  # The gradients spent on measuring it.
 
     @cached_property
     def shape(self) -> Blocks:
@@ -75,7 +76,7 @@ def block_root(target: Target, position: np.ndarray, previous: Root | None) -> R
     for each in rounds:
         guesses = [(own, rough.get(int(own[0]), _GUESS * np.eye(len(own)))) for own in each]
         blocks += refine(held, position, guesses)
-    return Root(blocks)
+    return Root(blocks, sum(len(each[0]) + 1 for each in rounds))
 
 
 def full_root(target: Target, position: np.ndarray, rough: Root, cores: int) -> Root:

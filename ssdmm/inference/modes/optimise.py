@@ -51,7 +51,7 @@ def climb(
         position, height, gain, calls = _ascend(
             *target.native, root.shape, root.flat, position, steps, tolerance / 20
         )
-        cost += calls
+        cost += calls + root.cost
         # Only curvature from near the peak can tell that the slope is small.
         near = height - before < 100 * tolerance if attempt else bool(known)
         converged = near and gain < tolerance
