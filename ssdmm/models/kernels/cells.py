@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from ssdmm.models.kernels.compiled import inlined
 from ssdmm.models.kernels.memory import IndexMatrix, Integers, Vector
 
 PART, PAIR = 0, 1
@@ -17,7 +18,7 @@ class Cells(NamedTuple):
     first pairs are every part with a count of zero.
     """
 
-    first: Integers  # (row + 1,); where each row's cells begin
+    span: IndexMatrix  # (2, row); where each row's cells begin and end
     index: IndexMatrix  # (PART or PAIR, cell)
     count: Vector  # (cell,)
     pair_part: Integers
@@ -36,7 +37,7 @@ def list_cells(counts: np.ndarray, shifted: bool = False) -> Cells:
     keys, pair = np.unique(level * parts + part, return_inverse=True)
     total = np.bincount(row, count, rows)
     return Cells(
-        np.searchsorted(row, np.arange(rows + 1)),
+        np.searchsorted(row, np.arange(rows) + np.arange(2)[:, None]),
         np.array([part, parts + pair]),
         count,
         np.concatenate([np.arange(parts), keys % parts]),
@@ -46,6 +47,12 @@ def list_cells(counts: np.ndarray, shifted: bool = False) -> Cells:
         np.isnan(counts).any(1),
         int(shifted),
     )
+
+
+@inlined
+def cells_of(cells: Cells, row: int) -> range:
+    """A row's cells, as unsigned numbers, which index without a test for negatives."""
+    return range(np.uint64(cells.span[0, row]), np.uint64(cells.span[1, row]))
 
 
 NO_CELLS = list_cells(np.zeros((0, 1)))

@@ -58,6 +58,12 @@ def inner(function: Callable) -> Any:
     return numba.njit(function, **OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
 
 
+def inlined(function: Callable) -> Any:
+    """The same, copied into its callers, where passing its arguments would cost more than it."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, forceinline=True, **OPTIONS | wrappers)
+
+
 def instruction(function: Callable) -> Any:
     """Define a function for compiled code by the LLVM instructions that it stands for."""
     return intrinsic(function)

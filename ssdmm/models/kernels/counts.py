@@ -14,15 +14,15 @@ with the last part's set to ``-z @ balance``. ``spec.constants`` holds ``shear``
 
 import math
 
-import numba
 import numpy as np
 
 from ssdmm.models.kernels import depth, lattice
-from ssdmm.models.kernels.cells import PAIR, PART
-from ssdmm.models.kernels.compiled import OPTIONS, inner, log_positive, normalise_logs
+from ssdmm.models.kernels.cells import PAIR, PART, cells_of
+from ssdmm.models.kernels.compiled import inlined, inner, log_positive, normalise_logs
 from ssdmm.models.kernels.interface import Spec
 from ssdmm.models.kernels.lattice import NODES, Lattice
 from ssdmm.models.kernels.laws import pull_through_closure
+from ssdmm.models.kernels.memory import borrowed
 from ssdmm.models.kernels.rows import ABSENT, Rows
 
 SHEAR, BALANCE = 0, 1
@@ -33,12 +33,12 @@ PSEUDO_ROWS = 0.1
 # Rounding error takes over past this log shape, and sums overflow below this log of anything.
 _LARGEST, _SMALLEST = 21.0, -250.0
 # A row adds nothing to the gradient of a component that has less than this share of it.
-_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE = 1e-9
 
 # Rows of the table. The rest holds two numbers for each pair of a part and a count.
 ALPHA, LOG_LAM, LAM, FILLED, ZEROS, PAIRS = range(6)
 # Rows of the sums over rows. The rest holds the sum of the shares of each pair's cells.
-BY_ALPHA, BY_LOG_LAM = range(2)
+BY_ALPHA, BY_LOG_LAM, BY_NODE = range(3)
 
 
 def unfold(spec: Spec, theta: np.ndarray, phi: np.ndarray) -> None:
@@ -77,7 +77,7 @@ def beyond_laws(spec: Spec, phi: np.ndarray, strength: float, slopes: np.ndarray
     return value
 
 
-@numba.njit(forceinline=True, **OPTIONS)
+@inlined
 def _gammas(x: float) -> tuple[float, float]:
     """``lgamma`` and ``digamma`` to eleven places, by Stirling's series six steps further on."""
     y = x * (x + 5.0)
@@ -96,10 +96,10 @@ def _tabulates(spec: Spec, rows: Rows) -> bool:
 
 
 def sizes(spec: Spec, rows: Rows) -> tuple[int, int, int]:
-    """The scratch holds each row's windows, then any lattice and each row's weights on it."""
+    """The scratch holds each row's windows, room to work, and any lattice with rows' weights."""
     (_, parts, width), pairs = rows.values.shape, len(rows.cells.pair_part)
     length, room = max(parts, NODES), NODES * (2 * parts + width) * _tabulates(spec, rows)
-    return PAIRS + 2 * pairs // length + 1, length, 3 + room // width
+    return PAIRS + 2 * pairs // length + 1, length, 3 + (room + depth.WORK_ROWS * parts + lattice.ROOM) // width
 
 
 @inner
@@ -127,14 +127,19 @@ def prepare(spec: Spec, rows: Rows, phi: np.ndarray, table: np.ndarray) -> None:
 
 
 @inner
-def _lattice(
-    spec: Spec, rows: Rows, table: np.ndarray, scratch: np.ndarray
-) -> tuple[Lattice, np.ndarray]:
-    """It lies in the scratch, which a component keeps from block to block; then rows' weights."""
-    parts, flat = len(spec.floor), scratch[2:].ravel()
+def _divide(
+    parts: int, table: np.ndarray, scratch: np.ndarray
+) -> tuple[np.ndarray, Lattice, np.ndarray]:
+    """The work array of ``depth.py``, the lattice, and the rows' weights on it.
+
+    The lattice relies on a component's keeping its scratch from block to block.
+    """
+    flat, first = scratch[2:].ravel(), depth.WORK_ROWS * parts
+    work, room = flat[:first].reshape(depth.WORK_ROWS, parts), flat[first:]
+    flat = room[lattice.ROOM :]
     size, alpha, log_lam, lam = parts * NODES, table[ALPHA, :parts], table[LOG_LAM], table[LAM]
-    own = Lattice(alpha, log_lam, lam, table[FILLED], table[ZEROS], flat, flat[size:])
-    return own, flat[2 * size :]
+    own = Lattice(alpha, log_lam, lam, table[FILLED], table[ZEROS], flat, flat[size:], room)
+    return work, own, flat[2 * size :]
 
 
 @inner
@@ -147,7 +152,7 @@ def _directly(
         counted = offsets[d] > ABSENT
         work[depth.ALPHA, d], work[depth.COUNT, d] = table[ALPHA, d] if counted else 0.0, 0.0
         work[depth.LOG_LAM, d] = table[LOG_LAM, d] - offsets[d] if counted else _SMALLEST
-    for cell in range(cells.first[row], cells.first[row + 1]):
+    for cell in cells_of(cells, row):
         work[depth.COUNT, cells.index[PART, cell]] = cells.count[cell]
     return depth.integrate(work, cells.total[row])
 
@@ -161,22 +166,23 @@ def forward(
     out: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
+    table, values, scratch = borrowed(table), borrowed(values), borrowed(scratch)
     (parts, width), cells, rising = values.shape, rows.cells, _by_pair(rows, table)[0]
-    (own, weights), tabulates = _lattice(spec, rows, table, scratch), _tabulates(spec, rows)
-    work, small, total = np.empty((depth.WORK_ROWS, parts)), np.empty((3, 8)), own.alpha.sum()
+    work, own, weights = _divide(parts, table, scratch)
+    tabulates, total = _tabulates(spec, rows), own.alpha.sum()
     out.fill(0.0)
     for n in range(min(width, len(cells.total) - block * width)):
         row, value, low, high = block * width + n, np.nan, 0, 0
         if cells.shifted or cells.gapped[row]:
             pass
         elif tabulates:
-            value, low, high = lattice.integrate(own, cells, row, weights[n * NODES :], small)
+            value, low, high = lattice.integrate(own, cells, row, weights[n * NODES :])
         else:
             count, low = cells.total[row], -1
             value = _gammas(count)[0] + _gammas(total)[0] - _gammas(count + total)[0]
         if low == high:
             value = _directly(rows, table, row, values[:, n], work)
-        for cell in range(cells.first[row], cells.first[row + 1]):
+        for cell in cells_of(cells, row):
             value += rising[cells.index[PAIR, cell]]
         out[n], scratch[0, n], scratch[1, n] = value + cells.constant[row], low, high
 
@@ -192,15 +198,17 @@ def backward(
     sums: np.ndarray,
     by_value: np.ndarray,
 ) -> None:
+    table, values, scratch = borrowed(table), borrowed(values), borrowed(scratch)
     (parts, width), cells, shares = values.shape, rows.cells, _by_pair(rows, sums)[0]
-    own, weights = _lattice(spec, rows, table, scratch)
-    work, by_node, total = np.empty((depth.WORK_ROWS, parts)), np.zeros(NODES), own.alpha.sum()
-    by_alpha, by_log_lam, by_total = sums[BY_ALPHA], sums[BY_LOG_LAM], 0.0
+    work, own, weights = _divide(parts, table, scratch)
+    by_alpha, by_log_lam, by_node = sums[BY_ALPHA], borrowed(sums[BY_LOG_LAM]), borrowed(sums[BY_NODE])
+    total, by_total = own.alpha.sum(), 0.0
+    by_node.fill(0.0)
     for n in range(min(width, len(cells.total) - block * width)):
         row, low, high = block * width + n, int(scratch[0, n]), int(scratch[1, n])
-        if abs(share[n]) < _NEGLIGIBLE:
+        if share[n] <= _NEGLIGIBLE * rows.weight[block, n]:
             continue
-        for cell in range(cells.first[row], cells.first[row + 1]):
+        for cell in cells_of(cells, row):
             shares[cells.index[PAIR, cell]] += share[n]
         if low < 0:
             by_total += share[n] * (_gammas(total)[1] - _gammas(cells.total[row] + total)[1])

@@ -8,10 +8,9 @@ convergent trapezoidal rule").
 
 import math
 
-import numba
 import numpy as np
 
-from ssdmm.models.kernels.compiled import OPTIONS, exp_negative, inner
+from ssdmm.models.kernels.compiled import exp_negative, inlined, inner
 
 # Rows of the work array. The caller fills the first three; the last two are the slopes.
 WORK_ROWS = 9
@@ -25,7 +24,7 @@ _MOST_STEPS = 250
 _ATANH = tuple(2.0 / power for power in range(23, 0, -2))
 
 
-@numba.njit(forceinline=True, **OPTIONS)
+@inlined
 def log_chances(odds: float, inverse: float, log_odds: float) -> tuple[float, float, float]:
     """``log p``, ``log q`` and ``q``, each to twelve digits however small."""
     least = odds if odds < inverse else inverse

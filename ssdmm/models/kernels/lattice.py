@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ssdmm.models.kernels.cells import PART, Cells
-from ssdmm.models.kernels.compiled import exp_negative, inner
+from ssdmm.models.kernels.cells import PART, Cells, cells_of
+from ssdmm.models.kernels.compiled import exp_negative, inlined, inner
 from ssdmm.models.kernels.depth import DROP, log_chances
-from ssdmm.models.kernels.memory import Matrix, Vector
+from ssdmm.models.kernels.memory import Vector
 from ssdmm.models.kernels.windows import WINDOW, add_scaled, dot, load, store
 
 # The lattice runs from this far below the depth that gives one count to well past a billion.
@@ -25,8 +25,9 @@ NODES, STEP, _BELOW = 216, 0.25, 22.0
 # curvature, so sharper ones than this are left to ``depth.py``.
 _SHARPEST = 5000 * STEP**2
 _STENCIL = 8
+ROOM = 3 * _STENCIL
 _TO_POWERS = np.linalg.inv(np.vander(np.arange(_STENCIL) - 3.5, increasing=True))
-_Z, _CHANCES = special.roots_hermitenorm(8)  # Good to six digits where the SD is under a step.
+_Z, _CHANCES = special.roots_hermitenorm(_STENCIL)  # Six digits, where the SD is under a step.
 _LOG_CHANCES = np.log(_CHANCES) + _Z**2 / 2
 _LOG_DEPTHS = STEP * np.arange(NODES) - _BELOW
 _DEPTHS, _INVERSES = np.exp(_LOG_DEPTHS), np.exp(-_LOG_DEPTHS)
@@ -42,6 +43,7 @@ class Lattice(NamedTuple):
     zeros: Vector  # (node,); the log integrand of a row of zeros
     log_p: Vector  # (part, node), flat
     q: Vector  # the same
+    room: Vector  # ``ROOM`` numbers to work in
 
 
 @inner
@@ -62,7 +64,7 @@ def _fill(lattice: Lattice, first: int, last: int) -> None:
             zeros[g] += alpha * log_q
 
 
-@inner
+@inlined
 def _reach(lattice: Lattice, at: int) -> None:
     """Make sure that the window at this node is filled."""
     low, high = int(lattice.filled[0]), int(lattice.filled[1])
@@ -76,21 +78,21 @@ def _reach(lattice: Lattice, at: int) -> None:
     lattice.filled[0], lattice.filled[1] = min(first, low), max(last, high)
 
 
-@inner
+@inlined
 def _evaluate(lattice: Lattice, cells: Cells, row: int, at: int, out: Vector) -> None:
     """A row's log integrand in the window at this node."""
     _reach(lattice, at)
     total = load(lattice.zeros, at)
-    for cell in range(cells.first[row], cells.first[row + 1]):
+    for cell in cells_of(cells, row):
         logs = load(lattice.log_p, cells.index[PART, cell] * NODES + at)
         total = add_scaled(total, cells.count[cell], logs)
     store(out, at, total)
 
 
-@inner
-def _narrow(values: Vector, work: Matrix) -> float:
+@inlined
+def _narrow(values: Vector, room: Vector) -> float:
     """The log integral of the polynomial through ``values``, which become their weights."""
-    c, x, chances, height = work[0], work[1], work[2], values[3]
+    c, x, chances, height = room, room[_STENCIL:], room[2 * _STENCIL :], values[3]
     for i in range(_STENCIL):
         total = 0.0
         for j in range(_STENCIL):
@@ -106,7 +108,7 @@ def _narrow(values: Vector, work: Matrix) -> float:
     sd, top, mass = 1.0 / math.sqrt(-bend), 0.0, 0.0
     for i in range(_STENCIL - 1, -1, -1):
         top = top * peak + c[i]
-    for j in range(len(x)):
+    for j in range(_STENCIL):
         x[j] = at = peak + sd * _Z[j]
         value = 0.0
         for i in range(_STENCIL - 1, -1, -1):
@@ -127,19 +129,18 @@ def _narrow(values: Vector, work: Matrix) -> float:
     return height + top + 2.0 + math.log(STEP * sd * mass)
 
 
-@inner
+@inlined
 def integrate(
-    lattice: Lattice, cells: Cells, row: int, weights: Vector, work: Matrix
+    lattice: Lattice, cells: Cells, row: int, weights: Vector
 ) -> tuple[float, int, int]:
     """The log integral, and the whole windows of ``weights`` that it rests on, if any serve."""
     low = int((math.log(cells.total[row]) + _BELOW) / STEP) - WINDOW // 2
-    high = best = at = low
+    high, best, at, top = low, low, low, -np.inf
     while 0 <= at <= NODES - 2 * WINDOW:
         _evaluate(lattice, cells, row, at, weights)
         low, high = min(low, at), max(high, at + WINDOW)
         for g in range(at, at + WINDOW):
-            best = g if weights[g] > weights[best] else best
-        top = weights[best]
+            best, top = (g, weights[g]) if weights[g] > top else (best, top)
         bend = 2 * top - weights[max(best - 1, low)] - weights[min(best + 1, high - 1)]
         if best < low + _STENCIL // 2:
             at = low - WINDOW
@@ -149,7 +150,7 @@ def integrate(
             break
         elif bend > 1.0:
             low = best - _STENCIL // 2 + (weights[best + 1] > weights[best - 1])
-            value = _narrow(weights[low:], work)
+            value = _narrow(weights[low:], lattice.room)
             for g in range(low + _STENCIL, low + WINDOW):
                 weights[g] = 0.0
             _reach(lattice, low)
@@ -169,7 +170,7 @@ def integrate(
     return np.nan, 0, 0
 
 
-@inner
+@inlined
 def add_row(
     lattice: Lattice,
     cells: Cells,
@@ -185,7 +186,7 @@ def add_row(
     for at in range(low, high, WINDOW):
         window = load(weights, at)
         store(by_node, at, add_scaled(load(by_node, at), share, window))
-        for cell in range(cells.first[row], cells.first[row + 1]):
+        for cell in cells_of(cells, row):
             d = cells.index[PART, cell]
             by_log_lam[d] += (
                 share * cells.count[cell] * dot(window, load(lattice.q, d * NODES + at))

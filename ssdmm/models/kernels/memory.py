@@ -113,6 +113,18 @@ def view(_context: Any, address: Any, kind: Any) -> Any:
 
 
 @instruction
+def borrowed(_context: Any, array: Any) -> Any:
+    """An array that outlives its use, without the atomic count of references in every slice."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        own = context.make_array(array)(context, builder, arguments[0])
+        own.meminfo = own.meminfo.type(None)
+        return own._getvalue()
+
+    return array(array), generate
+
+
+@instruction
 def _call(_context: Any, function: Any, data: Any, size: Any, x: Any, gradient: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         word, numbers = ir.IntType(64), ir.DoubleType().as_pointer()
