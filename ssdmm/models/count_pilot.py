@@ -1,10 +1,10 @@
 """A rough negative binomial for each part of a table of counts, found before any model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import special
+from scipy import interpolate, special
 
 from ssdmm.models.pilot import k_means
 from ssdmm.models.sample import Sample
@@ -13,6 +13,8 @@ from ssdmm.models.sample import Sample
 _MOST_ROWS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 1000, 8, 25
 # The precisions tried: from rows that hold one part each to all but multinomial ones.
 _PRECISIONS = np.geomspace(0.3, 1e6, 16)
+_LOGS = np.linspace(*np.log(_PRECISIONS[[0, -1]]), 151)  # A spline fills in between them.
+_FEWEST_ROWS = 10  # A smaller cluster looks tight only because its mean is its own.
 # Before its own counts are seen, a part's log precision has this SD about the common one.
 _SPREAD = 1.5
 _TOTALS = 32  # So many quantiles stand for the rows' totals.
@@ -25,15 +27,17 @@ class CountPilot:
 
     Attributes:
         shares: Each part's mean share.
-        reach: The same in the cluster of one of its counts; more where it is confined to a few.
         precision: Each part's shape over its share, within clusters.
+        between: The variance between clusters of each part's share, over its squared mean.
+        tightest: The precision of the tightest cluster, over the common one.
         totals: Quantiles of the rows' totals.
         rows: How many rows there are.
     """
 
     shares: np.ndarray
-    reach: np.ndarray
     precision: np.ndarray
+    between: np.ndarray
+    tightest: float
     totals: np.ndarray
     rows: float
 
@@ -54,12 +58,15 @@ class CountPilot:
         sums, sizes = members @ (weight * counts / depth), members @ weight
         shares = (sums.sum(0) + 0.5 * weight.sum() / depth.sum()) / weight.sum()
         means = (sums + shares * weight.mean()) / (sizes + weight.mean())
-        fit = _log_likelihoods(counts, members.argmax(0), means)
-        logs = np.log(_PRECISIONS)[:, None]
-        common = logs[fit.sum(1).argmax()]
-        chances = special.softmax(fit - ((logs - common) / _SPREAD) ** 2 / 2, axis=0)
-        reach = (sizes * means**2).sum(0) / (sizes * means).sum(0)
-        return cls(shares, reach, np.exp((chances * logs).sum(0)), totals, float(rows))
+        by_part, by_cluster = _log_likelihoods(counts, members.argmax(0), means)
+        common = _LOGS[by_part.sum(1).argmax()]
+        precision, own = (_posterior_precision(each, common) for each in (by_part, by_cluster))
+        own = own[members.sum(1) >= min(_FEWEST_ROWS, members.sum(1).max())] / np.exp(common)
+        pilot = cls(shares, precision, np.zeros(len(shares)), float(own.max()), totals, float(rows))
+        # Chance alone makes the clusters' means differ by this much.
+        noise = (len(means) - 1) / (len(counts) * pilot.information)
+        between = (sizes * (means / shares - 1) ** 2).sum(0) / sizes.sum()
+        return replace(pilot, between=np.maximum(between - noise, 0))
 
     @property
     def alpha(self) -> np.ndarray:
@@ -89,14 +96,21 @@ def principal_axes(values: np.ndarray) -> np.ndarray:
     return left * sizes
 
 
-def _log_likelihoods(counts: np.ndarray, labels: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """By precision and part, given each row's cluster and the clusters' mean shares."""
-    (row, part), depth, found = np.nonzero(counts), counts.sum(1), []
+def _posterior_precision(log_likelihoods: np.ndarray, common: float) -> np.ndarray:
+    prior = ((_LOGS[:, None] - common) / _SPREAD) ** 2 / 2
+    return np.exp(_LOGS @ special.softmax(log_likelihoods - prior, axis=0))
+
+
+def _log_likelihoods(counts: np.ndarray, labels: np.ndarray, means: np.ndarray) -> list[np.ndarray]:
+    """By precision, for each part and then for each cluster, given the clusters' mean shares."""
+    (row, part), depth, by_part, by_cluster = np.nonzero(counts), counts.sum(1), [], []
     count, mean = counts[row, part], means[labels[row], part]
     for precision in _PRECISIONS:
         alpha = precision * mean
         cells = special.gammaln(alpha + count) - special.gammaln(alpha)
         cells -= count * np.log1p(precision / depth)[row]
-        zeros = np.bincount(labels, np.log1p(depth / precision)) @ means
-        found.append(np.bincount(part, cells, counts.shape[1]) - precision * zeros)
-    return np.array(found)
+        zeros = precision * np.bincount(labels, np.log1p(depth / precision))[:, None] * means
+        by_part.append(np.bincount(part, cells, counts.shape[1]) - zeros.sum(0))
+        by_cluster.append(np.bincount(labels[row], cells) - zeros.sum(1))
+    logs = np.log(_PRECISIONS)
+    return [interpolate.CubicSpline(logs, each)(_LOGS) for each in (by_part, by_cluster)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,23 @@ from ssdmm.models.kernels.cells import list_cells
 from ssdmm.models.kernels.rows import Rows, pack
 from ssdmm.models.maps import Counts, close_logs
 from ssdmm.models.part import Block
-from ssdmm.models.priors import Linked, Resolved
+from ssdmm.models.priors import Linked, Resolved, describe_prior
 from ssdmm.models.sample import Sample
 
 # Up to so many parts, measuring a component's whole curvature costs little.
 _MOST_MEASURED = 12
+# The priors' least variance, over their squared mean. With more, a rare part's few counts tie
+# each row to its component, so that chains mix slowly and new rows are predicted no better.
+_LEAST_VARIANCE = 0.3
+# Dividing one population by k-means leaves a cluster that is about this much tighter than it.
+_USUAL_TIGHTEST = 2.0
+
+
+class _Centred(NamedTuple):
+    """A scaled Dirichlet prior, which can centre on any ``lam`` with any spread."""
+
+    concentration: np.ndarray
+    scale: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,7 @@ class ScaledCounts(ShiftedScaled):
 
     @property
     def work(self) -> float:
-        return (100.0 + 2.0 * self.columns) * len(self.free) / 1.5
+        return (100.0 + self.columns) * (3 if "lam" in self.free else 1)
 
     @cached_property
     def _constants(self) -> np.ndarray:
@@ -55,12 +67,13 @@ class ScaledCounts(ShiftedScaled):
         are, so the shear goes with the share of the information that the rows give. The balance
         is a reflection that leaves the coordinates uncorrelated, were each part's own.
         """
-        weight = 1 + self.pilot.information * self.pilot.rows / self.components
+        weight = 1 / _LEAST_VARIANCE + self.pilot.information * self.pilot.rows / self.components
         ratio = np.sqrt(weight[-1] / weight.sum())
-        return np.array([1 - 1 / weight, weight / (weight.sum() * ratio * (1 + ratio))])
+        return np.array([1 - 1 / (_LEAST_VARIANCE * weight), weight / (weight.sum() * ratio * (1 + ratio))])
 
     def options(self, priors: Resolved) -> tuple[list[int], np.ndarray]:
-        return ["lam" in self.free], self._constants
+        scale = priors["lam_scale"][0] if "lam" in self.free else np.ones(self.columns)
+        return ["lam" in self.free], np.vstack([self._constants, np.log(scale).reshape(self.columns)])
 
     def log_constant(self, priors: Resolved) -> float:
         volume = np.log1p(self._constants[kernel.BALANCE, :-1].sum()) * ("lam" in self.free)
@@ -115,10 +128,54 @@ class ScaledCounts(ShiftedScaled):
         return self.typical(linked)
 
     def default_priors(self, sample: Sample, variance: np.ndarray) -> dict[str, Any]:
+        """Components are drawn towards the table's profile, less so where clusters differ.
+
+        A Gamma's right tail is thin, so its mean rises to meet any cluster far above the rest.
+        """
         pilot = self.pilot
-        mean = pilot.reach * self._precision
-        every = {"alpha": (1.0, 1 / mean), "lam": 1.0}
+        shape = np.maximum(1 / (_LEAST_VARIANCE + pilot.between), 1)
+        reach, tighter = np.maximum(pilot.between, 1), max(pilot.tightest / _USUAL_TIGHTEST, 1)
+        mean = pilot.shares * self._precision * reach * tighter
+        own = np.maximum(shape / tighter, 1)
+        every = {"alpha": (own, own / mean), "lam": _Centred(shape, reach / (pilot.precision * shape))}
         return {name: every[name] for name in self.free}
+
+    def resolve(self, given: dict[str, Any]) -> Resolved:
+        """Under ``lam_scale`` is what the Dirichlet draw is multiplied by; a stated prior has 1."""
+        if "lam" not in self.free:
+            return super().resolve(given)
+        lam = given["lam"]
+        concentration, scale = lam if isinstance(lam, _Centred) else (lam, np.ones(self.columns))
+        return super().resolve(given | {"lam": concentration}) | {"lam_scale": (scale / scale.sum(),)}
+
+    def _scaled(self, linked: Linked, priors: Resolved) -> Linked:
+        if "lam" in linked:
+            linked["lam"] = close_logs(linked["lam"] + np.log(priors["lam_scale"][0]))
+        return linked
+
+    def centre(self, priors: Resolved) -> Linked:
+        return self._scaled(super().centre(priors), priors)
+
+    def draw_prior(
+        self, priors: Resolved, rng: np.random.Generator, leading: tuple[int, ...]
+    ) -> Linked:
+        return self._scaled(super().draw_prior(priors, rng, leading), priors)
+
+    def describe(self, priors: Resolved) -> dict[str, str]:
+        lines = super().describe(priors)
+        if "lam" in lines and np.ptp(scale := priors["lam_scale"][0]):
+            arguments = {"concentration": priors["lam"][0], "scale": scale}
+            lines["lam"] = describe_prior("ScaledDirichlet", arguments)
+        return lines
+
+    def declare(self, priors: Resolved) -> dict[str, Any]:
+        from ssdmm.models.distribution import ShiftedScaledDirichlet
+
+        found = {"alpha": self.parameters["alpha"].declare("alpha", priors["alpha"])}
+        if law := self.parameters.get("lam"):
+            arguments = *priors["lam"], *priors["lam_scale"], 1.0
+            found["lam"] = ShiftedScaledDirichlet("lam", *arguments, shape=law.shape, dims=law.dims)
+        return found
 
     @property
     def _precision(self) -> np.ndarray:
@@ -126,8 +183,7 @@ class ScaledCounts(ShiftedScaled):
 
     def variances(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What one row leaves unknown of a log share, and about the log shares' own variance."""
-        between = np.log(self.pilot.reach / self.pilot.shares).clip(0)
-        return 1 / self.pilot.information, between + np.log1p(1 / self.pilot.alpha)
+        return 1 / self.pilot.information, np.log1p(self.pilot.between) + np.log1p(1 / self.pilot.alpha)
 
     def points(self, values: np.ndarray) -> np.ndarray:
         return principal_axes(close_logs(values))

@@ -4,12 +4,14 @@ Shares are scaled Dirichlet and counts multinomial. Then, with the integral of `
 
     P(counts | N) = N * integral * product of Gamma(alpha + count) / (Gamma(alpha) * count!)
 
-and where ``lam`` is equal the integral is ``Beta(N, sum of alpha)``. ``phi`` is log alpha and log
-lam. A component's coordinates are log alpha and then, if ``spec.options`` says that lam is free,
+and where ``lam`` is equal the integral is ``Beta(N, sum of alpha)``. ``phi`` is log alpha and the
+closed log of ``lam / scale``, which is what has a Dirichlet prior. A component's coordinates are
+log alpha and then, if ``spec.options`` says that lam is free,
 
     z = log lam + shear * log alpha                all parts but the last
 
-with the last part's set to ``-z @ balance``. ``spec.constants`` holds ``shear`` and ``balance``.
+with the last part's set to ``-z @ balance``. ``spec.constants`` holds ``shear``, ``balance`` and
+``log scale``.
 """
 
 import math
@@ -25,7 +27,7 @@ from ssdmm.models.kernels.laws import pull_through_closure
 from ssdmm.models.kernels.memory import borrowed
 from ssdmm.models.kernels.rows import ABSENT, Rows
 
-SHEAR, BALANCE = 0, 1
+SHEAR, BALANCE, LOG_SCALE = range(3)
 # A part that no row of a component has would get a shape of zero by maximum likelihood, and rule
 # out every new row that has it. Without a prior, this much of a row speaks for each part, as in
 # Holmes, Harris and Quince, "Dirichlet multinomial mixtures".
@@ -48,7 +50,7 @@ def unfold(spec: Spec, theta: np.ndarray, phi: np.ndarray) -> None:
         if spec.options[0]:
             z = theta[parts + d] if d < parts - 1 else last
             last -= spec.constants[BALANCE, d] * z
-            phi[parts + d] = z - spec.constants[SHEAR, d] * theta[d]
+            phi[parts + d] = z - spec.constants[SHEAR, d] * theta[d] - spec.constants[LOG_SCALE, d]
     normalise_logs(phi[parts:], parts)
 
 
@@ -112,10 +114,11 @@ def prepare(spec: Spec, rows: Rows, phi: np.ndarray, table: np.ndarray) -> None:
     cells, parts, mean = rows.cells, len(spec.floor), 0.0
     for d in range(parts):
         table[ALPHA, d] = math.exp(phi[d])
-        table[LAM, d] = math.exp(phi[parts + d])
+        table[LOG_LAM, d] = phi[parts + d] + spec.constants[LOG_SCALE, d]
+        table[LAM, d] = math.exp(table[LOG_LAM, d])
         mean += table[ALPHA, d] * table[LAM, d]
     for d in range(parts):
-        table[LOG_LAM, d] = phi[parts + d] - math.log(mean)
+        table[LOG_LAM, d] -= math.log(mean)
         table[LAM, d] /= mean
     values, slopes = _by_pair(rows, table)
     for j in range(len(values)):
