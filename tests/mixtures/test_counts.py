@@ -6,6 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
 import ssdmm
+from benchmarks import proofs
 from ssdmm.errors import InputError
 from ssdmm.evaluation.catalogue import AUTO, PAPER_MODELS, classifiers
 from tests.support import QUICK
@@ -188,3 +189,10 @@ def test_the_twins_have_the_weights_of_holmes_harris_and_quince(data):
     mixture = ssdmm.Mixture("dirichlet", 4, "ml", n_init=1).fit(X)
     weights = mixture.predict_proba(X).mean(0)
     np.testing.assert_allclose(weights, [0.31, 0.30, 0.22, 0.17], atol=0.02)
+
+
+def test_nuts_is_calibrated_on_counts_and_the_check_catches_a_missing_jacobian():
+    p_value, covered = proofs.calibration("nuts", 25, "counts")
+    assert p_value > 0.01
+    assert 0.83 < covered.mean() < 0.97
+    assert proofs.calibration("nuts", 15, "counts", sabotage=True)[0] < 0.01

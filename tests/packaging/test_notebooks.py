@@ -30,6 +30,7 @@ CLAIMS = {
         "assert mixture.converged_ and abs(factor - np.exp(0.4)) < 0.08\n"
         "assert effects['lake[peat]'].idxmax() == 'organic'"
     ),
+    "6": "assert mixture.counts_ and found[True].n_components_ == 2 < found[False].n_components_",
 }
 
 

@@ -69,11 +69,15 @@ class ScaledCounts(ShiftedScaled):
         """
         weight = 1 / _LEAST_VARIANCE + self.pilot.information * self.pilot.rows / self.components
         ratio = np.sqrt(weight[-1] / weight.sum())
-        return np.array([1 - 1 / (_LEAST_VARIANCE * weight), weight / (weight.sum() * ratio * (1 + ratio))])
+        return np.array(
+            [1 - 1 / (_LEAST_VARIANCE * weight), weight / (weight.sum() * ratio * (1 + ratio))]
+        )
 
     def options(self, priors: Resolved) -> tuple[list[int], np.ndarray]:
         scale = priors["lam_scale"][0] if "lam" in self.free else np.ones(self.columns)
-        return ["lam" in self.free], np.vstack([self._constants, np.log(scale).reshape(self.columns)])
+        return ["lam" in self.free], np.vstack(
+            [self._constants, np.log(scale).reshape(self.columns)]
+        )
 
     def log_constant(self, priors: Resolved) -> float:
         volume = np.log1p(self._constants[kernel.BALANCE, :-1].sum()) * ("lam" in self.free)
@@ -137,7 +141,10 @@ class ScaledCounts(ShiftedScaled):
         reach, tighter = np.maximum(pilot.between, 1), max(pilot.tightest / _USUAL_TIGHTEST, 1)
         mean = pilot.shares * self._precision * reach * tighter
         own = np.maximum(shape / tighter, 1)
-        every = {"alpha": (own, own / mean), "lam": _Centred(shape, reach / (pilot.precision * shape))}
+        every = {
+            "alpha": (own, own / mean),
+            "lam": _Centred(shape, reach / (pilot.precision * shape)),
+        }
         return {name: every[name] for name in self.free}
 
     def resolve(self, given: dict[str, Any]) -> Resolved:
@@ -146,7 +153,9 @@ class ScaledCounts(ShiftedScaled):
             return super().resolve(given)
         lam = given["lam"]
         concentration, scale = lam if isinstance(lam, _Centred) else (lam, np.ones(self.columns))
-        return super().resolve(given | {"lam": concentration}) | {"lam_scale": (scale / scale.sum(),)}
+        return super().resolve(given | {"lam": concentration}) | {
+            "lam_scale": (scale / scale.sum(),)
+        }
 
     def _scaled(self, linked: Linked, priors: Resolved) -> Linked:
         if "lam" in linked:
@@ -183,7 +192,9 @@ class ScaledCounts(ShiftedScaled):
 
     def variances(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What one row leaves unknown of a log share, and about the log shares' own variance."""
-        return 1 / self.pilot.information, np.log1p(self.pilot.between) + np.log1p(1 / self.pilot.alpha)
+        return 1 / self.pilot.information, np.log1p(self.pilot.between) + np.log1p(
+            1 / self.pilot.alpha
+        )
 
     def points(self, values: np.ndarray) -> np.ndarray:
         return principal_axes(close_logs(values))

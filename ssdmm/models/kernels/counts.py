@@ -101,7 +101,11 @@ def sizes(spec: Spec, rows: Rows) -> tuple[int, int, int]:
     """The scratch holds each row's windows, room to work, and any lattice with rows' weights."""
     (_, parts, width), pairs = rows.values.shape, len(rows.cells.pair_part)
     length, room = max(parts, NODES), NODES * (2 * parts + width) * _tabulates(spec, rows)
-    return PAIRS + 2 * pairs // length + 1, length, 3 + (room + depth.WORK_ROWS * parts + lattice.ROOM) // width
+    return (
+        PAIRS + 2 * pairs // length + 1,
+        length,
+        3 + (room + depth.WORK_ROWS * parts + lattice.ROOM) // width,
+    )
 
 
 @inner
@@ -204,7 +208,11 @@ def backward(
     table, values, scratch = borrowed(table), borrowed(values), borrowed(scratch)
     (parts, width), cells, shares = values.shape, rows.cells, _by_pair(rows, sums)[0]
     work, own, weights = _divide(parts, table, scratch)
-    by_alpha, by_log_lam, by_node = sums[BY_ALPHA], borrowed(sums[BY_LOG_LAM]), borrowed(sums[BY_NODE])
+    by_alpha, by_log_lam, by_node = (
+        sums[BY_ALPHA],
+        borrowed(sums[BY_LOG_LAM]),
+        borrowed(sums[BY_NODE]),
+    )
     total, by_total = own.alpha.sum(), 0.0
     by_node.fill(0.0)
     for n in range(min(width, len(cells.total) - block * width)):

@@ -130,9 +130,7 @@ def _narrow(values: Vector, room: Vector) -> float:
 
 
 @inlined
-def integrate(
-    lattice: Lattice, cells: Cells, row: int, weights: Vector
-) -> tuple[float, int, int]:
+def integrate(lattice: Lattice, cells: Cells, row: int, weights: Vector) -> tuple[float, int, int]:
     """The log integral, and the whole windows of ``weights`` that it rests on, if any serve."""
     low = int((math.log(cells.total[row]) + _BELOW) / STEP) - WINDOW // 2
     high, best, at, top = low, low, low, -np.inf
