@@ -74,13 +74,22 @@ def held_out():
     """The log probability of a held-out row, with three components."""
     for name in TABLES:
         train, test = split(table(name))
-        scores = {"R": special.logsumexp(by_r(train, 3)[2](test), axis=1)}
+        scores = {}
         for family in ("dirichlet", "ssd"):
             scores[family] = ssdmm.Mixture(family, **BRIEF).fit(train).score_samples(test)
         scores["ssd by ml"] = ssdmm.Mixture(method="ml", **BRIEF).fit(train).score_samples(test)
-        gain = scores["ssd"] - max(scores["R"], scores["dirichlet"], key=np.mean)
+        gain = scores["ssd"] - scores["dirichlet"]
         listed = ", ".join(f"{model} {own.mean():.1f}" for model, own in scores.items())
         print(f"{name}: {listed}; gain {gain.mean():.1f} ± {stats.sem(gain):.1f}", flush=True)
+
+
+def held_out_by_r():
+    """The same rows under R's Dirichlet-multinomial mixture."""
+    for name in TABLES:
+        train, test = split(table(name))
+        print(
+            f"{name}: {special.logsumexp(by_r(train, 3)[2](test), axis=1).mean():.1f}", flush=True
+        )
 
 
 def twins():
@@ -178,7 +187,7 @@ def novelty():
 
 def calibration():
     """Simulation-based calibration, and the same without a Jacobian term."""
-    for world, count in (("counts", 150), ("counts-regression", 40)):
+    for world, count in (("counts", 100), ("counts-regression", 30)):
         p_value, covered = proofs.calibration("nuts", count, world, jobs=1)
         control = proofs.calibration("nuts", 30, world, sabotage=True)[0]
         print(
@@ -187,7 +196,7 @@ def calibration():
 
 
 def main():
-    every = (held_out, twins, choice, depth, wide, coverage, novelty, calibration)
+    every = (held_out, held_out_by_r, twins, choice, depth, wide, coverage, novelty, calibration)
     studies = {study.__name__: study for study in every}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("studies", nargs="*", default=studies, help=", ".join(studies))

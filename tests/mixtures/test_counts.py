@@ -9,7 +9,7 @@ import ssdmm
 from benchmarks import proofs
 from ssdmm.errors import InputError
 from ssdmm.evaluation.catalogue import AUTO, PAPER_MODELS, classifiers
-from tests.support import QUICK
+from tests.support import PAPER, QUICK
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdmm.errors.ConvergenceWarning")
 
@@ -48,9 +48,14 @@ def test_every_method_finds_the_clusters_and_their_profiles(method):
 @pytest.mark.parametrize("method", ["laplace", "ml"])
 def test_depth_makes_no_cluster(method):
     X = reads(np.repeat([30, 30_000], 100), 1)[0]
-    arguments = QUICK | {"n_components": "auto", "max_components": 2, "method": method}
+    arguments = QUICK | {
+        "n_components": "auto",
+        "max_components": 2,
+        "method": method,
+        "draws": 100,
+    }
     assert ssdmm.Mixture(**arguments).fit(X).n_components_ == 1
-    assert ssdmm.Mixture(**arguments | ML, counts=False).fit(X).n_components_ == 2
+    assert ssdmm.Mixture(**arguments | ML | PAPER, counts=False).fit(X).n_components_ == 2
 
 
 def test_auto_tells_counts_from_other_whole_numbers():
@@ -165,9 +170,10 @@ def test_the_command_line_and_the_harness_choose_counts(tmp_path):
     pd.DataFrame(reads(depths(60))[0], columns=list("uvwxyz")).to_csv(
         tmp_path / "t.csv", index=False
     )
+    plain = ["--correlation", "none", "--tails", "light"]
     for option, expected in [([], True), (["--counts", "no"], False)]:
         words = ["fit", tmp_path / "t.csv", "--out", tmp_path / "m", "--method", "ml", *option]
-        result = CliRunner().invoke(app, [*map(str, words), "--components", "1"])
+        result = CliRunner().invoke(app, [*map(str, words), "--components", "1", *plain])
         assert result.exit_code == 0, result.output
         assert ssdmm.load(tmp_path / "m").counts_ == expected
     models = classifiers([*PAPER_MODELS, AUTO], {"embed": "closure", "counts": True})
