@@ -114,8 +114,9 @@ def twins():
 
 def choice():
     """How many components the twins have, under the Dirichlet-multinomial."""
-    mixture = ssdmm.Mixture("dirichlet", "auto", max_components=6, draws=250, patience=0)
-    print(mixture.fit(table("twins")).selection_.round(1).to_string())
+    for method in ("ml", "nuts"):
+        mixture = ssdmm.Mixture("dirichlet", "auto", method, max_components=5, **BRIEF)
+        print(mixture.fit(table("twins")).selection_.round(1).to_string(), flush=True)
 
 
 def simulated(alpha, lam, totals, rng):
@@ -187,9 +188,9 @@ def novelty():
 
 def calibration():
     """Simulation-based calibration, and the same without a Jacobian term."""
-    for world, count in (("counts", 100), ("counts-regression", 30)):
+    for world, count in (("counts", 60), ("counts-regression", 30)):
         p_value, covered = proofs.calibration("nuts", count, world, jobs=1)
-        control = proofs.calibration("nuts", 30, world, sabotage=True)[0]
+        control = proofs.calibration("nuts", 25, world, sabotage=True)[0]
         print(
             f"{world}: p = {p_value:.2g}, cover {covered.mean():.1%}; sabotaged, p = {control:.1g}"
         )

@@ -201,4 +201,4 @@ def test_nuts_is_calibrated_on_counts_and_the_check_catches_a_missing_jacobian()
     p_value, covered = proofs.calibration("nuts", 25, "counts")
     assert p_value > 0.01
     assert 0.83 < covered.mean() < 0.97
-    assert proofs.calibration("nuts", 15, "counts", sabotage=True)[0] < 0.01
+    assert proofs.calibration("nuts", 25, "counts", sabotage=True)[0] < 0.01
