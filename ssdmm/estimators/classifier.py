@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from ssdmm.classes import called, threshold_column
+from ssdmm.classes import called, prior_shares, threshold_column
 from ssdmm.errors import InputError, listing
 from ssdmm.estimators.base import MixtureBase
 from ssdmm.estimators.calibration import Calibration
@@ -269,18 +269,7 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
 
     @property
     def class_prior_(self) -> np.ndarray:
-        given = self.class_counts_ if self.class_prior is None else self.class_prior
-        if isinstance(given, str) and given == "uniform":
-            given = np.ones(len(self.classes_))
-        elif isinstance(given, dict):
-            given = [given.get(name, np.nan) for name in self.classes_.tolist()]
-        prior = pd.to_numeric(np.ravel(given), errors="coerce").astype(float)
-        if prior.shape != self.classes_.shape or not (np.isfinite(prior) & (prior > 0)).all():
-            raise InputError(
-                f"class_prior must be 'uniform', or give a number above zero for each of "
-                f"{listing(self.classes_, 20)}; got {self.class_prior!r}."
-            )
-        return prior / prior.sum()
+        return prior_shares(self.classes_, self.class_counts_, self.class_prior)
 
     def _positive_index(self) -> int | None:
         return threshold_column(self.classes_.tolist(), self.threshold, self.positive)
