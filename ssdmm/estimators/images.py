@@ -31,8 +31,8 @@ from ssdmm.storage import Saveable
 
 _ZONE = re.compile(r"_(upper|middle|lower)\d?_(outer|inner)_")
 _SAME_MASKS = 0.93  # mean Dice
-# Simulated changes of acquisition count at twice their size. That halves the labels that they flip
-# at no cost in AUC; at 3 times their size, AUC at home fell by 0.01.
+# Simulated changes of acquisition count at twice their size. That halves the effect of sharpening
+# and gamma at no cost in AUC; at 3 times their size, AUC at home fell by up to 0.01.
 _NUISANCE = 2.0
 
 
