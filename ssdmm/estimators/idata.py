@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ssdmm.estimators.density import Density
+from ssdmm.estimators.imputation import uncensored
 from ssdmm.estimators.table import Table
 from ssdmm.inference.settings import computing
 from ssdmm.models.priors import Linked
@@ -67,6 +68,9 @@ def extended(
         dims = model.layout[name].dims[: array.ndim - 1] if name in model.layout else ()
         terms[name] = (*_LEADING, *dims), array.reshape(*shape, *array.shape[1:])
 
+    sample = uncensored(posterior, sample, rng)
+    observed = {"y": (tuple(axes), density.reading.embedding.rows(sample))}
+
     def predictive(draws: Linked) -> xr.Dataset:
         chains, length = draws["weights"].shape[:2]
         every = -(-chains * length * table.values.size // _MOST_CELLS)
@@ -77,6 +81,7 @@ def extended(
 
     prior = model.draw_prior(rng, (1, _PRIOR_DRAWS))
     groups = {name: node.to_dataset() for name, node in tree.children.items()} | {
+        "observed_data": xr.Dataset(observed, axes),
         "log_likelihood": xr.Dataset(likelihood, numbers | {"row": axes["row"]}),
         "log_prior": xr.Dataset(terms, numbers | coords),
         "prior": _parameters(density, table.columns, prior),

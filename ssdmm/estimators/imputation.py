@@ -12,6 +12,7 @@ from ssdmm.estimators.table import Table, places
 from ssdmm.inference import new_groups
 from ssdmm.inference.posterior import Posterior
 from ssdmm.inference.settings import computing
+from ssdmm.models.maps import close_logs
 from ssdmm.models.sample import Sample
 
 # One value is the mean of so many draws, which add 0.2% to its error. Large tables get fewer, to
@@ -22,7 +23,7 @@ _CELLS_AT_ONCE = 1_000_000
 
 def _draws_to_average(table: Table) -> int:
     """How many draws stand behind each single value."""
-    rows = np.count_nonzero(table.unknown.any(1))
+    rows = int(table.unknown.any(1).sum())
     return int(np.clip(_ROWS_DRAWN // max(rows, 1), _FEWEST_DRAWS, _MOST_DRAWS))
 
 
@@ -53,6 +54,18 @@ def draw_values(
             values = np.where(np.isnan(rows.values), np.fmin(values, rows.bounds), rows.values)
             found.append(values.reshape(count, len(own), -1))
     return np.concatenate(found, axis=1)
+
+
+def uncensored(posterior: Posterior, sample: Sample, rng: np.random.Generator) -> Sample:
+    """The sample with each non-detect at one draw, to compare with rows from the model.
+
+    Those cannot be censored alike, since a measured entry's limit need not be known. See Gelman
+    et al., "Multiple imputation for model checking".
+    """
+    if not sample.censored:
+        return sample
+    drawn = np.where(sample.below, draw_values(posterior, sample, 1, rng)[0], sample.values)
+    return replace(sample, values=close_logs(drawn), limits=None)
 
 
 def filled(table: Table, draw: Callable[[Table, int], np.ndarray], draws: int | None) -> np.ndarray:

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ssdmm.estimators.density import Density
-from ssdmm.estimators.imputation import draw_values
+from ssdmm.estimators.imputation import uncensored
 from ssdmm.estimators.table import Table
 from ssdmm.inference.posterior import log_mean
 from ssdmm.inference.samplers.gibbs import categories
 from ssdmm.models.counts import observe
-from ssdmm.models.maps import close_logs
 from ssdmm.models.sample import Sample
 
 # So many tables are simulated, from so many of the rows, and so many columns are compared.
@@ -42,11 +41,7 @@ def check(density: Density, table: Table) -> dict[str, Check]:
     """Check the correlations within components, the tails, and how zeros gather in rows."""
     rng, posterior = np.random.default_rng(0), density.posterior
     sample = density.reading(table[np.sort(rng.permutation(len(table))[:_MOST_ROWS])])[0]
-    if sample.censored:
-        # Completed rows stand for censored ones (Gelman et al., "Multiple imputation for model
-        # checking"), since a measured entry's limit need not be known.
-        drawn = np.where(sample.below, draw_values(posterior, sample, 1, rng)[0], sample.values)
-        sample = replace(sample, values=close_logs(drawn), limits=None)
+    sample = uncensored(posterior, sample, rng)
     few = posterior.thinned(8)
     copies = replace(sample[np.tile(np.arange(len(sample)), _REPLICATES)], known=None)
     values, labels = posterior.simulate(copies, rng)

@@ -49,7 +49,8 @@ def normals_below(
     measured = deviations * present[:, None]
     pulls = (precision * measured[:, :, None]).sum(-1)
     for rows, gaps, count in by_gaps(~present & below.any(1, keepdims=True), below):
-        covariance = pt.linalg.inv(precision[:, gaps[:, :, None], gaps[:, None]].swapaxes(0, 1))
+        blocks = precision[:, gaps[:, :, None], gaps[:, None]].swapaxes(0, 1)
+        covariance: Any = pt.linalg.inv(blocks)
         pull, limits = (a.mT[rows[:, None], gaps].mT for a in (pulls, deviations))
         mean = -(covariance * pull[:, :, None]).sum(-1)
         corner, log_weights = (limits - mean)[..., :count, None], pt.zeros(1)
@@ -67,7 +68,8 @@ def normals_below(
 def _orthant(corner: Any, lower: Any, count: int) -> Any:
     """The log chance of corners ``(..., part, corner)``, given a root of the covariance."""
     points = qmc.Sobol(count, scramble=False).random(_POINTS if count > 1 else 1) + 0.5 / _POINTS
-    logs, drawn = pt.zeros(len(points)), []
+    logs = pt.zeros(len(points))
+    drawn: list[Any] = []
     for i in range(count):
         moved = sum(lower[..., i, j, None, None] * z for j, z in enumerate(drawn))
         own = normal_lcdf(

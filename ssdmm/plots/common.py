@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ssdmm.data.limits import refuse_unstated
 from ssdmm.errors import InputError, listing
 from ssdmm.models.embedding import COMPOSITIONAL
 
@@ -50,18 +51,35 @@ def is_composition(mixture: "Mixture") -> bool:
     return mixture.embed in COMPOSITIONAL
 
 
-def rows_to_draw(mixture: "Mixture", X: Any, covariates: Any) -> tuple[Any, pd.DataFrame | None]:
-    """Return the rows, by default the training rows, and their covariates in the same order."""
+def training_rows(mixture: "Mixture", covariates: Any, limits: Any) -> tuple[Any, Any, Any]:
+    """Return the training rows, with their own covariates and limits in place of none given."""
+    if covariates is not None or limits is not None:
+        given = "limits" if covariates is None else "covariates"
+        raise InputError(f"There are {given}, but no rows. Give X too, or neither.")
+    columns, table = fitted_columns(mixture), mixture._training("A plot without X")
+    named = hasattr(mixture, "feature_names_in_")
+    X = pd.DataFrame(table.values, table.rows, columns) if named else table.values
+    return X, table.covariates, table.limits
+
+
+def rows_to_draw(
+    mixture: "Mixture", X: Any, covariates: Any, limits: Any
+) -> tuple[Any, pd.DataFrame | None]:
+    """Return the rows, by default the training rows, and their covariates in the same order.
+
+    Each non-detect stands at one draw of its value.
+    """
     columns = fitted_columns(mixture)
     if X is None:
-        if covariates is not None:
-            raise InputError("There are covariates, but no rows. Give X too, or neither.")
-        table = mixture._training("A plot without X")
-        X = pd.DataFrame(table.values, table.rows, columns)
-        covariates = table.covariates
-        X = X if hasattr(mixture, "feature_names_in_") else table.values
+        X, covariates, limits = training_rows(mixture, covariates, limits)
     if isinstance(X, pd.DataFrame) and set(columns) <= set(X.columns):
         X = X[columns]
+    if limits is None:
+        refuse_unstated(X)
+    else:
+        drawn = mixture.impute(X, limits=limits, covariates=covariates, draws=1)[0]
+        drawn = np.where(pd.isna(X), np.nan, drawn)
+        X = pd.DataFrame(drawn, X.index, X.columns) if isinstance(X, pd.DataFrame) else drawn
     if covariates is None and not mixture.covariates_:
         return X, None
     frame = as_fitted(mixture, mixture._read(X, covariates).frame)

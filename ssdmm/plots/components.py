@@ -9,14 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 
 from ssdmm.errors import InputError
+from ssdmm.estimators.routing import apply
 from ssdmm.plots.common import (
     axes,
     chosen_parts,
     colour,
     fitted_columns,
     is_composition,
-    rows_to_draw,
     stripe,
+    training_rows,
 )
 
 if TYPE_CHECKING:
@@ -103,13 +104,19 @@ def _gaps(profiles: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_membership(
-    mixture: "Mixture", X: Any = None, ax: Axes | None = None, *, covariates: Any = None
+    mixture: "Mixture",
+    X: Any = None,
+    ax: Axes | None = None,
+    *,
+    covariates: Any = None,
+    limits: Any = None,
 ) -> Axes:
     """Stack each row's probabilities of the components, from the surest row to the least sure."""
     if X is None:
-        X, covariates = rows_to_draw(mixture, X, covariates)
-    given = {} if covariates is None else {"covariates": covariates}
-    probabilities = np.asarray(mixture.predict_proba(X, **given))
+        X, covariates, limits = training_rows(mixture, covariates, limits)
+    probabilities = np.asarray(
+        apply(mixture, "predict_proba", X, covariates=covariates, limits=limits)
+    )
     best, sureness = probabilities.argmax(axis=1), probabilities.max(axis=1)
     ordered = probabilities[np.lexsort((-sureness, best))]
     count = ordered.shape[1]

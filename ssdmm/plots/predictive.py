@@ -30,6 +30,7 @@ def plot_predictive(
     parts: Sequence[str] | None = None,
     *,
     covariates: Any = None,
+    limits: Any = None,
 ) -> Figure:
     """Compare the data with rows drawn from the posterior, or with ``prior`` from the prior.
 
@@ -37,7 +38,7 @@ def plot_predictive(
     of them, which shows dependence that the family cannot express. A regression's draws are at
     the rows' ``covariates``.
     """
-    X, covariates = rows_to_draw(mixture, X, covariates)
+    X, covariates = rows_to_draw(mixture, X, covariates, limits)
     observed, drawn = named_rows(mixture, X), simulated(mixture, 10_000, covariates, prior)
     parts = chosen_parts(observed, parts, 15)
     columns = min(4, len(parts) + 1)

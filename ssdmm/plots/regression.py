@@ -47,12 +47,13 @@ def plot_along(
     values: Sequence | None = None,
     parts: Sequence[str] | None = None,
     prob: float = 0.9,
+    limits: Any = None,
 ) -> Figure:
     """Draw each part's typical share along a covariate, with credible bands and the rows.
 
     Parameters
     ----------
-    X, covariates : the rows to draw; by default the training rows, if the model holds them.
+    X, covariates, limits : the rows to draw; by default the training rows, if the model holds them.
     by : a second, categorical covariate, with a line for each of its levels.
     at : values for the other covariates. By default a number is at its median, a category at its
         commonest level, and a group is an average one. Rows of other levels are drawn in grey.
@@ -66,7 +67,7 @@ def plot_along(
     if X is None and covariates is not None:
         frame = as_fitted(mixture, as_frame(covariates))
     elif X is not None or mixture.training_ is not None:
-        X, frame = rows_to_draw(mixture, X, covariates)
+        X, frame = rows_to_draw(mixture, X, covariates, limits)
     held = _held(mixture, frame, varied, at)
     numeric = mixture.covariates_[covariate].kind == "number"
     grid = _grid(mixture, covariate, frame, values)

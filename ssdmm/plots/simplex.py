@@ -38,6 +38,7 @@ def plot_ternary(
     ax: Axes | None = None,
     *,
     covariates: Any = None,
+    limits: Any = None,
 ) -> Axes:
     """Draw rows by component, over the regions with 50, 80 and 95% of the predictive density.
 
@@ -45,7 +46,7 @@ def plot_ternary(
     and their density is smoothed from the mixture's draws. So is a regression's, over the rows'
     ``covariates``. A row that has one of the three blank, or all of them zero, has no place.
     """
-    X, covariates = rows_to_draw(mixture, X, covariates)
+    X, covariates = rows_to_draw(mixture, X, covariates, limits)
     rows = named_rows(mixture, X)
     parts = chosen_parts(rows, parts, 3)
     if not is_composition(mixture) or len(parts) != 3:
@@ -77,6 +78,7 @@ def plot_biplot(
     ax: Axes | None = None,
     *,
     covariates: Any = None,
+    limits: Any = None,
 ) -> Axes:
     """Draw rows by component on the first two principal axes of their centred log-ratios.
 
@@ -84,7 +86,7 @@ def plot_biplot(
     that are no composition are standardised instead. For the picture alone, a zero stands at
     0.65 of its part's smallest share, and a blank at the median.
     """
-    X, covariates = rows_to_draw(mixture, X, covariates)
+    X, covariates = rows_to_draw(mixture, X, covariates, limits)
     rows = named_rows(mixture, X)
     if is_composition(mixture):
         rows = rows.loc[:, (rows > 0).any()]

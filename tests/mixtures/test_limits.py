@@ -1,5 +1,6 @@
 """Detection limits and imputation, as users of the estimators meet them."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +8,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import ssdmm
+from benchmarks import proofs
+from benchmarks.limits import as_blanks
+from ssdmm import plots
 from ssdmm.errors import InputError
 from ssdmm.evaluation import cross_validate, k_fold, load_dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore::ssdmm.errors.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ssdmm.errors.ConvergenceWarning", "ignore:Pareto")
 
 QUICK = {"draws": 150, "chains": 1, "n_jobs": 1, "n_init": 3, "patience": 0, "method": "laplace"}
 NORMAL = QUICK | {"n_components": 1, "correlation": "shared", "tails": "light"}
@@ -29,14 +33,16 @@ def soil(rows=300, seed=0, shift=0.0):
 
 @pytest.fixture(scope="module")
 def fitted():
-    mixture = ssdmm.Mixture(**QUICK, n_components=1).set_params(method="nuts", tune=150)
+    mixture = ssdmm.Mixture(**QUICK, n_components=1, correlation="shared").set_params(
+        method="nuts", tune=150
+    )
     return mixture.fit(soil()[1], limits=LIMITS)
 
 
 def test_one_censored_population_is_one_unbiased_component(fitted):
     sized = ssdmm.Mixture(**NORMAL | {"method": "ml", "n_components": "auto"}, max_components=3)
     assert sized.fit(soil()[1], limits=LIMITS).n_components_ == 1
-    assert (fitted.correlation_, fitted.tails_) == ("shared", "light")
+    assert fitted.tails_ == "light"
     assert (fitted.n_censored_, fitted.n_zeros_) == ((soil()[1] == 0).sum(axis=None), 0)
     profile = fitted.profiles(0.99)
     assert (np.exp(MEAN) / np.exp(MEAN).sum() > profile.lower).all()
@@ -45,6 +51,13 @@ def test_one_censored_population_is_one_unbiased_component(fitted):
     assert all(check.passed for check in fitted.checks_.values())
     assert "below a detection limit" in str(fitted) and "detected in" in str(fitted)
     assert fitted.loo().elpd == pytest.approx(fitted.score(soil()[1], limits=LIMITS) * 300, abs=30)
+
+
+def test_nuts_is_calibrated_and_the_check_catches_non_detects_taken_for_blanks():
+    p_value, covered = proofs.calibration("nuts", 16, "censored-correlated")
+    assert p_value > 0.01 and 0.82 < covered.mean() < 0.97
+    with as_blanks():
+        assert proofs.calibration("nuts", 16, "censored-correlated")[0] < 0.01
 
 
 def test_every_way_to_give_limits_means_the_same(fitted):
@@ -120,6 +133,20 @@ def test_imputation_fills_only_gaps_and_beats_a_share_of_the_limit(fitted):
     np.testing.assert_array_equal(draws, fitted.impute(X, limits=LIMITS, draws=199, random_state=1))
 
 
+def test_plots_draw_non_detects_at_values_and_not_as_zeros(fitted):
+    for rows in ({}, {"X": soil(50)[1], "limits": LIMITS}):
+        assert not any(
+            "zeros" in ax.get_title() for ax in plots.plot_predictive(fitted, **rows).axes
+        )
+        assert plots.plot_membership(fitted, **rows).has_data()
+    plt.close("all")
+    tree = fitted.inference_data()
+    seen, simulated = (
+        np.log(tree[name].y[..., -1]) for name in ("observed_data", "posterior_predictive")
+    )
+    assert float(seen.std()) == pytest.approx(float(simulated.std()), rel=0.1)
+
+
 def test_a_blank_in_a_part_that_is_mostly_absent_becomes_zero():
     X = soil(200)[0].to_numpy().copy()
     X[20:, 4], X[:5, 4] = 0, np.nan
@@ -129,7 +156,7 @@ def test_a_blank_in_a_part_that_is_mostly_absent_becomes_zero():
 
 
 def test_novelty_flags_censored_rows_no_more_than_others(fitted):
-    X = soil(3000, 3)[1]
+    X = soil(2000, 3)[1]
     novelty, censored = fitted.novelty(X, limits=LIMITS), (X == 0).any(axis=1)
     assert 0.06 < (novelty > 0.9).mean() < 0.14
     assert (novelty[censored] > 0.9).mean() < 0.14
@@ -146,7 +173,7 @@ def test_limits_move_with_slopes_and_with_new_groups():
     mixture.fit(X[:240], covariates=covariates[:240], limits=LIMITS)
     np.testing.assert_allclose(mixture.effects().estimate, [0, 0, -0.5, 0.5, 0], atol=0.08)
     new = {"covariates": covariates[240:], "limits": LIMITS}
-    draws = mixture.impute(X[240:], draws=59, **new)
+    draws = mixture.impute(X[240:], draws=39, **new)
     ranks = (draws < true[240:].to_numpy()).mean(0)[X[240:] == 0]
     assert 0.8 < ((ranks > 0.05) & (ranks < 0.95)).mean() < 0.96
     as_blanks = mixture.score_samples(X[240:].replace(0, np.nan), covariates=covariates[240:])

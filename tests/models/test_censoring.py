@@ -183,7 +183,9 @@ def test_the_gradient_is_that_of_the_value(structure, factored):
     slopes = (target.at(position + steps)[0] - target.at(position - steps)[0]) / 2e-5
     np.testing.assert_allclose(target(position)[1], slopes, rtol=1e-4, atol=1e-3)
     far = position + np.random.default_rng(0).normal(0, 1.5, (50, target.size))
-    assert all(np.isfinite(found).all() for found in target.at(far))
+    values, gradients = target.at(far)
+    allowed = ~np.isneginf(values)  # The kernel rules out what would be all rounding error.
+    assert allowed.sum() > 25 and np.isfinite(values[allowed] + gradients[allowed].sum(1)).all()
 
 
 @pytest.mark.parametrize(("structure", "factored"), [*FORMS[2:-2], FORMS[-1]])

@@ -31,6 +31,10 @@ CLAIMS = {
         "assert effects['lake[peat]'].idxmax() == 'organic'"
     ),
     "6": "assert mixture.counts_ and found[True].n_components_ == 2 < found[False].n_components_",
+    "7": (
+        "assert auto.n_components_ == 1 < replaced.n_components_\n"
+        "assert errors['impute'] < 0.75 * errors['0.65 x limit'] and 0.8 < covered < 0.97"
+    ),
 }
 
 

@@ -92,7 +92,7 @@ class Family(Part):
     @property
     def censored_work(self) -> float:
         """The same for one part below a detection limit."""
-        return 400.0
+        return 800.0
 
     def level(self, linked: Linked) -> np.ndarray:
         """The central row that the data pin down best, by which components are compared."""

@@ -11,7 +11,7 @@ order of the parts and has a power law's tail, so that it admits very thin clust
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special, stats
@@ -28,7 +28,7 @@ from ssdmm.models.sample import Sample
 class Correlated(Elliptical, Centred):
     """Components with a ``centre`` and a covariance of log-ratios, their own or ``common``."""
 
-    censoring = censored_elliptical
+    censoring: ClassVar = censored_elliptical
 
     @cached_property
     def basis(self) -> np.ndarray:

@@ -26,7 +26,7 @@ class ShiftedScaled(OnSimplex):
 
     name = "ssd"
     kernels: ClassVar[tuple] = (dirichlet,)
-    censoring = censored_dirichlet
+    censoring: ClassVar = censored_dirichlet
     free: ClassVar[tuple[str, ...]] = ("alpha", "lam", "a")
 
     @cached_property

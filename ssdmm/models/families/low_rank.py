@@ -5,7 +5,7 @@ See McLachlan, Peel and Bean, "Modelling high-dimensional data by mixtures of fa
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import linalg
@@ -34,7 +34,7 @@ class LowRank(Centred):
     anchors: tuple[int, ...] = (0, 1)
 
     kernels = (factors,)
-    censoring = censored_factors
+    censoring: ClassVar = censored_factors
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -208,7 +208,7 @@ class LowRank(Centred):
     def precision_tensor(self, parameters: dict[str, Any]) -> Any:
         import pytensor.tensor as pt
 
-        inverse = pt.linalg.inv(self._covariance_tensor(parameters))
+        inverse: Any = pt.linalg.inv(self._covariance_tensor(parameters))
         level = inverse.sum(-1, keepdims=True)
         return inverse - level @ level.mT / level.sum(-2, keepdims=True)
 

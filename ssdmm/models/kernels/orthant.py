@@ -15,7 +15,7 @@ from ssdmm.models.kernels.compiled import digamma, exp_negative, inner, log_posi
 from ssdmm.models.kernels.tails import LOG_ROOT_TWO_PI, normal_below, student_below
 
 # Sweeps stop when no mean moves by this many SDs; the next would move them a tenth as far.
-_SETTLED, _MOST_SWEEPS = 1e-6, 40
+_SETTLED, _MOST_SWEEPS = 3e-4, 40
 # A site shrinks a variance by no more than this, or rounding would swamp its cavity.
 _NARROWEST = 1e-6
 # It has done so past this many SDs, or where a log chance is this far above zero. An optimiser
