@@ -73,6 +73,8 @@ def clusters(options):
         "three of the paper's model": lambda rng: plain_pymc.simulate(500, 6, 3, rng)[:2],
     }
     for name, simulate in cases.items():
+        if options.only not in name:
+            continue
         right = paper = 0
         for seed in range(options.repeats):
             rows, labels = simulate(np.random.default_rng(seed))
@@ -201,6 +203,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("studies", nargs="*", default=list(studies), help=", ".join(studies))
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--only", default="", help="a word in the name of one case of clusters")
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--components", nargs="+", type=int, default=[2, 3, 4, 5, 6])
     parser.add_argument("--brief", action="store_true", help="short chains in the study of density")

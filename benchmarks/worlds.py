@@ -7,6 +7,10 @@ import pandas as pd
 from scipy import special, stats
 
 ROWS, PARTS, COMPONENTS, GROUPS = 60, 3, 2, 6
+# The nodes of heavy tails, and their chances.
+SCALES = np.array(
+    [[-1.557, -0.393, 1.099, 3.241, 6.639], [0.12091, 0.55664, 0.29821, 0.02405, 1.9e-4]]
+)
 
 
 def _gamma(prior, shape, rng):
@@ -93,7 +97,7 @@ class Heavy(Paper):
         return super().parameters(rng) | {"spread": _gamma(self.priors["spread"], COMPONENTS, rng)}
 
     def logs(self, truth, z, rng):
-        nodes, chances = np.polynomial.hermite_e.hermegauss(5)
+        nodes, chances = SCALES
         scale = np.exp(truth["spread"][z] * rng.choice(nodes, len(z), p=chances / chances.sum()))
         mode = np.log(truth["lam"][z]) + truth["a"][z, None] * np.log(truth["alpha"][z])
         return mode + scale[:, None] * (super().logs(truth, z, rng) - mode)

@@ -117,7 +117,9 @@ RECORDS = {
     "dirichlet-counts": _value(
         "models.families.counted:DirichletCounts", "columns components pilot"
     ),
-    "CountPilot": _value("models.count_pilot:CountPilot", "shares precision between tightest totals rows"),
+    "CountPilot": _value(
+        "models.count_pilot:CountPilot", "shares precision between tightest totals rows"
+    ),
     "gamma": _value("models.families.gamma:Gamma", "columns components"),
     "gaussian": _value("models.families.gaussian:Gaussian", "columns components"),
     "logistic-normal": _value("models.families.gaussian:LogisticNormal", "columns components"),

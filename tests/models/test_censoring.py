@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
+from benchmarks.worlds import SCALES
 from ssdmm.models.blueprint import Blueprint
 from ssdmm.models.declare import log_likelihood
 from ssdmm.models.design import Design
@@ -121,7 +122,7 @@ def gammas_given_a_row(heavy, alpha, rng, size=200_000):
     """Parameters, a row that lacks its first three parts, and those drawn by Bayes' rule."""
     lam, a, spread, row = np.arange(1, 6) / 15, 0.8, 0.5, np.log([NAN, NAN, NAN, 0.3, 0.7])
     linked = {"alpha": np.log(alpha), "lam": np.log(lam), "a": np.log(a)}
-    nodes, chances = np.polynomial.hermite_e.hermegauss(5 if heavy else 1)
+    nodes, chances = SCALES if heavy else np.array([[0.0], [1.0]])
     scales = a * np.exp(spread * nodes)[:, None]
     origins = np.log(lam) + (a - scales) * np.log(alpha)
     gammas = np.exp((row - origins) / scales)[:, 3:]

@@ -15,9 +15,11 @@ from ssdmm.models.maps import close_logs
 from ssdmm.models.priors import Linked, Parameter, Resolved, log_gamma_draws
 from ssdmm.models.sample import Sample
 
-# Five Gauss-Hermite nodes stand for a standard normal variable; they match its first nine moments.
-_NODES, _CHANCES = special.roots_hermitenorm(5)
-_CHANCES /= _CHANCES.sum()
+# Gauss's five-point rule for the standardised log scale of Student's law with four degrees of
+# freedom, minus the logarithm of a Gamma(2) variable. Its long upper tail takes in the far rows
+# that a normal's five nodes would leave to a component of their own.
+_NODES = np.array([-1.557, -0.393, 1.099, 3.241, 6.639])
+_CHANCES = np.array([0.12091, 0.55664, 0.29821, 0.02405, 0.00019])
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class ShiftedScaled(OnSimplex):
 
 @dataclass(frozen=True)
 class HeavyTailed(ShiftedScaled):
-    """Each row has its own scale: ``a * exp(spread * z)``, at five nodes of a normal ``z``."""
+    """Each row has its own scale: ``a * exp(spread * z)``, where ``z`` takes five values."""
 
     free = ("alpha", "lam", "a", "spread")
     kernels = (scales, dirichlet)
