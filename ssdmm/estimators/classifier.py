@@ -330,7 +330,8 @@ class MixtureClassifier(ClassifierMixin, MixtureBase):
 
     def _draw_values(self, table: Table, count: int, rng: np.random.Generator) -> np.ndarray:
         """Each draw of a row comes from one class, by the probabilities of ``predict_proba``."""
-        scores = self._bayes(self._reduce([own.density_ for own in self.fits_], table, log_mean))
+        densities = [mixture.density_ for mixture in self.fits_]
+        scores = self._bayes(by_class(densities, self.class_counts_, table, log_mean, self._cores))
         chosen = (scores + rng.gumbel(size=(count, *scores.shape))).argmax(-1)
         values = np.empty((count, *table.values.shape))
         for c in np.unique(chosen):
