@@ -13,11 +13,14 @@ from ssdmm.models.sample import Sample
 _MOST_ROWS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 1000, 8, 25
 # The precisions tried: from rows that hold one part each to all but multinomial ones.
 _PRECISIONS = np.geomspace(0.3, 1e6, 16)
-_LOGS = np.linspace(*np.log(_PRECISIONS[[0, -1]]), 151)  # A spline fills in between them.
+_LOGS = np.log(np.geomspace(_PRECISIONS[0], _PRECISIONS[-1], 151))  # A spline fills these in.
 _FEWEST_ROWS = 10  # A smaller cluster looks tight only because its mean is its own.
 # Before its own counts are seen, a part's log precision has this SD about the common one.
 _SPREAD = 1.5
 _TOTALS = 32  # So many quantiles stand for the rows' totals.
+# Where under this share of the entries is above zero, a few large shares would decide the
+# distances, though most of the information is in which parts are present.
+_SPARSE = 0.08
 _AXES = 12  # Clusters are sought along so many principal axes.
 
 
@@ -81,19 +84,26 @@ class CountPilot:
 
 
 def principal_axes(values: np.ndarray) -> np.ndarray:
-    """Rows on the first principal axes of their root shares, which depth hardly moves.
+    """Rows on the first principal axes of something that depth hardly moves.
 
-    Distances there are Hellinger's (Legendre and Gallagher, "Ecologically meaningful
-    transformations for ordination of species data").
+    That is their root shares, whose distances are Hellinger's (Legendre and Gallagher,
+    "Ecologically meaningful transformations for ordination of species data"). In a sparse table
+    it is which parts a row has, beyond what their number would suggest.
     """
     from sklearn.utils.extmath import randomized_svd
 
-    roots = np.exp(values / 2)
-    roots = np.nan_to_num(roots - np.nanmean(roots, axis=0))
-    if roots.shape[1] <= _AXES:
-        return roots
-    left, sizes, _ = randomized_svd(roots, _AXES, n_iter=2, random_state=0)
-    return left * sizes
+    points = np.exp(values / 2)
+    points = np.nan_to_num(points - np.nanmean(points, axis=0))
+    if points.shape[1] <= _AXES:
+        return points
+    present = values > np.fmin.reduce(values, axis=1, keepdims=True) + 1e-9
+    if sparse := present.mean() < _SPARSE:
+        trend = np.linalg.qr(np.vander(np.sqrt(present.mean(1)), 4))[0]
+        points = present - trend @ (trend.T @ present)
+    left, sizes, _ = randomized_svd(points, _AXES, n_iter=2, random_state=0)
+    points = left * sizes
+    # There a deep row lies far out, and only its direction tells its cluster.
+    return points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9) if sparse else points
 
 
 def _posterior_precision(log_likelihoods: np.ndarray, common: float) -> np.ndarray:

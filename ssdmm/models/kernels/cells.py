@@ -19,8 +19,8 @@ class Cells(NamedTuple):
     """
 
     span: IndexMatrix  # (2, row); where each row's cells begin and end
-    index: IndexMatrix  # (PART or PAIR, cell)
-    count: Vector  # (cell,)
+    index: IndexMatrix  # type: ignore[assignment]  # (PART or PAIR, cell)
+    count: Vector  # type: ignore[assignment]  # (cell,)
     pair_part: Integers
     pair_count: Vector
     total: Vector  # (row,)
