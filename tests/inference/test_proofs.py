@@ -8,7 +8,7 @@ def test_geweke_passes_and_catches_a_missing_jacobian():
     assert proofs.geweke(3000, sabotage=True) > 6
 
 
-@pytest.mark.parametrize(("world", "sabotaged"), [("paper", 30), ("regression", 30)])
+@pytest.mark.parametrize(("world", "sabotaged"), [("paper", 30), ("regression", 50)])
 def test_nuts_is_calibrated_and_the_check_catches_a_missing_jacobian(world, sabotaged):
     p_value, covered = proofs.calibration("nuts", 50 if world == "paper" else 30, world)
     assert p_value > 0.01

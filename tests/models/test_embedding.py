@@ -37,7 +37,8 @@ def test_densities_of_features_integrate_to_one(family):
 @pytest.mark.parametrize("embed", ["closure", "logratio", "whiten"])
 def test_maps_invert(support, embed):
     rows = FEATURES if embed == "whiten" else SHARES
-    embedding, values = Embedding.fit(rows, embed, support, rows)
+    embedding = Embedding.fit(rows, embed, support, rows)
+    values = embedding.forward(rows)[0]
     np.testing.assert_allclose(embedding.inverse(values), rows, rtol=1e-8)
 
 
