@@ -66,7 +66,7 @@ def check(density: Density, table: Table) -> dict[str, Check]:
     if len(posterior.model.presence.parts) > 1:
         found["zeros"] = np.array([np.isneginf(rows.values).sum(1).std() for rows, _ in tables])
     if sample.counts is not None:
-        zeros = np.array([np.equal(rows.counts, 0).sum(1) for rows, _ in tables])
+        zeros = np.array([np.sum(rows.counts == 0, axis=1) for rows, _ in tables])
         found["zeros"] = (zeros - zeros[1:].mean(0)).std(1)  # About what each total should give.
     return {
         n: Check(float(s[0]), float(s[1:].mean()), float(s[1:].std())) for n, s in found.items()

@@ -60,8 +60,8 @@ class Atlas:
         self.log_mass = log_mass - np.logaddexp.reduce(log_mass)
         flat, (axes, log_volume) = np.array([root.flat for root in self.roots]), self._separating()
         shares, recorded = (axes, self.log_mass - log_volume), np.zeros(1, np.int64)
-        charts = roots[0].shape, centres, flat, self.log_det
-        self.handle = Handle(Warped(*target.native, *charts, *shares, -1, recorded))
+        charts = centres, flat, self.log_det
+        self.handle = Handle(Warped(*target.native, roots[0].shape, *charts, *shares, -1, recorded))
 
     def _separating(self) -> tuple[np.ndarray, np.ndarray]:
         """Fisher's discriminant axes between the modes, standardised for each, and their volumes.

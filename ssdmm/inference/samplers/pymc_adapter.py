@@ -95,9 +95,9 @@ class Reader:
         if linked["alpha"].ndim != 2:
             raise _unsupported("alpha does not have one row for each component")
         self.family = _FAMILIES[free](*linked["alpha"].shape[::-1])
-        for role, law in self.family.parameters.items():
-            if linked[role].shape != law.shape:
-                raise _unsupported(f"{role} has the shape {linked[role].shape}, not {law.shape}")
+        for role, parameter in self.family.parameters.items():
+            if (shape := linked[role].shape) != parameter.shape:
+                raise _unsupported(f"{role} has the shape {shape}, not {parameter.shape}")
 
     def __call__(self, point: Point) -> Conditional:
         """The rows, priors and weights at a point, from the data that the model holds now."""

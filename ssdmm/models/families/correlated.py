@@ -28,7 +28,7 @@ from ssdmm.models.sample import Sample
 class Correlated(Elliptical, Centred):
     """Components with a ``centre`` and a covariance of log-ratios, their own or ``common``."""
 
-    censoring: ClassVar = censored_elliptical
+    censoring: ClassVar[Any] = censored_elliptical
 
     @cached_property
     def basis(self) -> np.ndarray:

@@ -28,7 +28,7 @@ class ShiftedScaled(OnSimplex):
 
     name = "ssd"
     kernels: ClassVar[tuple] = (dirichlet,)
-    censoring: ClassVar = censored_dirichlet
+    censoring: ClassVar[Any] = censored_dirichlet
     free: ClassVar[tuple[str, ...]] = ("alpha", "lam", "a")
 
     @cached_property

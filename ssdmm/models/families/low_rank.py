@@ -34,7 +34,7 @@ class LowRank(Centred):
     anchors: tuple[int, ...] = (0, 1)
 
     kernels = (factors,)
-    censoring: ClassVar = censored_factors
+    censoring: ClassVar[Any] = censored_factors
 
     @cached_property
     def free(self) -> np.ndarray:
