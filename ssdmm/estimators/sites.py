@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -171,6 +171,12 @@ class SiteAware:
         lower, upper = interval(draws, draws.mean(axis=0), 0.9)
         columns = {"estimate": draws.mean(axis=0), "lower": lower, "upper": upper}
         return pd.DataFrame(columns, self.classes_)
+
+    def for_any_view(self) -> Any:
+        """Return a copy that refuses no view, for scoring the rest of its own data set."""
+        other = copy.copy(self)
+        other.home_ = self.home_ and replace(self.home_, kind="other")
+        return other
 
     def _batch(self, images: Iterable[Source], masks: Iterable | None, covariates: Any) -> Batch:
         images = as_sources(images)

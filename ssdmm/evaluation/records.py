@@ -52,6 +52,8 @@ class FoldFit:
             self.history = pd.DataFrame(history).to_dict("list")
 
     def _classify(self, model: Any, X: Any, classes: pd.Index, known: dict[str, Any]) -> None:
+        if hasattr(model, "for_any_view"):  # One odd film must not cost its whole fold.
+            model = model.for_any_view()
         self.predicted = classes.get_indexer(np.ravel(apply(model, "predict", X, **known)))
         if (self.predicted < 0).any():
             raise ValueError("the model predicted a label that is not one of the classes")

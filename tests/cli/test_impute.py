@@ -50,7 +50,7 @@ def test_a_table_with_non_detects_needs_no_option(command, table):
 
 def test_impute_fits_its_own_model(command, table):
     assert "Fitted 1 component" in command("impute t.csv --components 1 --jobs 1 --out f.xlsx").err
-    check_filled(pd.read_excel("f.xlsx", engine="calamine"), table)
+    check_filled(pd.read_excel("f.xlsx", engine="openpyxl"), table)
 
 
 @pytest.mark.usefixtures("table")
