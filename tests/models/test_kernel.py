@@ -164,8 +164,8 @@ def test_log_density_and_gradient_equal_those_of_the_pymc_model(structure, compo
         bend = (log_det(position + way) - log_det(position - way)) / 2
         assert gradient @ way == pytest.approx(pulled @ way + bend, abs=1e-6)
 
+    # The density of counts carries rounding of about 1e-7, which a small step would magnify.
+    step, error = (1e-4, 1e-3) if parts.get("counts") else (1e-5, 1e-4)
     for each in (target, target.penalised(0.3, 0.1)):
-        slopes = differences(lambda x, each=each: each.at(x)[0], position)
-        # Counts integrate on nodes that move with the parameters, which the slopes do not follow.
-        error = 3e-3 if parts.get("counts") else 1e-4
+        slopes = differences(lambda x, each=each: each.at(x)[0], position, step)
         np.testing.assert_allclose(each(position)[1], slopes, rtol=1e-5, atol=error)
