@@ -113,3 +113,12 @@ def test_hydrochem_converges(data, method):
     mixture = ssdmm.Mixture(method=method, **PAPER).fit(parts)
     assert mixture.converged_, mixture.diagnostics_.message
     assert list(mixture.idata_.posterior["part"].values) == list(parts)
+
+
+def test_a_wide_basin_does_not_hide_a_higher_mode(data):
+    # Most starts end 30 nats lower, with 152 rows in the smaller cluster.
+    parts = pd.read_csv(data / "tables" / "hydrochem.csv").loc[:, "H":"TOC"]
+    options = {"method": "laplace", "correlation": "full", "tails": "heavy"}
+    for seed in range(4):
+        labels = ssdmm.Mixture(n_components=2, random_state=seed, **options).fit_predict(parts)
+        assert np.bincount(labels).min() > 220

@@ -5,6 +5,7 @@ steer each other, so their agreement is evidence.
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
@@ -21,6 +22,9 @@ from ssdmm.models.target import Target
 SEARCH_ROWS = 10_000
 # The best peak counts as confirmed when this many paths end there; two will do if time runs out.
 _AGREEING = 4
+# A wide basin can draw all the first paths from a higher, narrower one. So where starts disagree,
+# the search takes at least this many paths or this share of its time.
+_PATHS, _PATIENCE = 40, 0.2
 # Peaks are one answer if they differ in under this share of the rows (an adjusted Rand index
 # of about 0.93), or in mass by so few nats that the draws will weigh both.
 _SAME_ROWS, _SAME_MASS = 0.03, 3.0
@@ -113,12 +117,18 @@ def search(
             "No start gave these rows a finite likelihood. Look for extreme or repeated values, "
             "or priors that rule the data out."
         )
+    patience = _PATIENCE * budget + state.seconds
     unanimous, budget = state.agreeing(reached) == len(reached), budget + state.seconds
     ends: list[Peak] = []
     reached.insert(0, reached.pop(reached.index(state.peaks[0])))
     for number in count(restarts):
-        if unanimous or state.agreeing(ends) >= _AGREEING or state.seconds >= budget:
+        if unanimous or state.seconds >= budget:
             break
+        if state.agreeing(ends) >= _AGREEING:
+            if len(ends) >= _PATHS or state.seconds >= patience:
+                break
+            # Paths that only check the answer leave the sampler's random numbers as they were.
+            state.partitions.rng = deepcopy(state.partitions.rng)
         state.seconds += _OVERHEAD
         if first := reached.pop(0) if reached else state.climb_from(state.partitions.fresh(number)):
             ends.append(state.follow(first, budget, ends))
