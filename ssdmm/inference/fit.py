@@ -102,10 +102,8 @@ def _maximum_likelihood(target: Target, found: Findings) -> Fit:
 def _importance(charted: Charted, settings: Settings, rng: np.random.Generator) -> Fit:
     atlas = charted.atlas
     positions, heights, pareto_k, ess = laplace.sample(atlas, settings, rng)
-    labeller, verdict = (
-        Labeller(atlas.target, charted.peaks[0].shares),
-        checks.judge_weights(pareto_k, ess),
-    )
+    labeller = Labeller(atlas.target, charted.peaks[0].shares)
+    verdict = checks.judge_weights(pareto_k, ess)
     stats = {"lp": heights[None]}
     return Fit(atlas.target, labeller(positions)[None], verdict, stats, {}, atlas, labeller)
 
@@ -169,13 +167,9 @@ def _harder(effort: Effort, verdict: checks.Diagnostics, method: str, room: floa
     if effort == Effort() and verdict.ess > 4 * checks.LEAST_ESS and not verdict.divergences:
         # Draws that swing from side to side tell the means well and the spreads poorly, which is
         # what R-hat then sees. Slightly shorter steps mend that.
-        return (
-            Effort(0.87)
-            if room >= 1 and method == "nuts"
-            else Effort(thin=2)
-            if room >= 2
-            else None
-        )
+        if method == "nuts" and room >= 1:
+            return Effort(0.87)
+        return Effort(thin=2) if room >= 2 else None
     if method == "nuts" and verdict.divergences:
         accept, slower = 1 - (1 - accept) / 4, 2.0
     # Aim for twice the ESS that is needed, since R-hat is noisy below that.
